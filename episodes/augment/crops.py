@@ -1,0 +1,60 @@
+"""Crop boxes, as fractions (left, top, right, bottom) of each image, and their resizing."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from episodes.augment.draws import Draw, beside
+from episodes.settings import Preprocessing
+
+_ATTEMPTS = 10
+_MAX_ASPECT = 4 / 3
+
+
+def centre_boxes(sizes: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    """For `sizes` (batch, 2) of height and width."""
+    kept = preprocessing.size / int(preprocessing.size * preprocessing.resize)
+    extent = kept * sizes.min(axis=1, keepdims=True) / sizes[:, ::-1]
+    return np.hstack([1 - extent, 1 + extent]) / 2
+
+
+def random_boxes(sizes: np.ndarray, min_area: float, draw: Draw) -> np.ndarray:
+    """Inception's random resized crop: the first of ten boxes that fits, or else the largest allowed one."""
+    image_aspect = sizes[:, 1:] / sizes[:, :1]
+    area = min_area + (1 - min_area) * draw(_ATTEMPTS)
+    stretch = _MAX_ASPECT ** (2 * draw(_ATTEMPTS) - 1) / image_aspect
+    attempts = np.sqrt(np.stack([area * stretch, area / stretch], axis=2))
+    nearest = image_aspect.clip(1 / _MAX_ASPECT, _MAX_ASPECT) / image_aspect
+    largest = np.stack([nearest, 1 / nearest], axis=2).clip(max=1)
+    extents = np.concatenate([attempts, largest], axis=1)
+    extent = extents[np.arange(len(sizes)), (extents <= 1).all(axis=2).argmax(axis=1)]
+    corner = (1 - extent) * draw(2)
+    return np.hstack([corner, corner + extent]).clip(0, 1)
+
+
+def resize_boxes(pixels: Tensor, boxes: np.ndarray, preprocessing: Preprocessing) -> Tensor:
+    """Each image's box, resampled as Pillow would, by two matrix products. `pixels` is (batch, h, w, 3)."""
+    batch, height, width, _ = pixels.shape
+    size = preprocessing.size
+    left, top, right, bottom = beside(pixels, boxes).T
+    across = _weights(left, right, width, preprocessing) / 255
+    down = _weights(top, bottom, height, preprocessing)
+    rows = torch.einsum("bxw,bhwc->bhxc", across, pixels.float()).reshape(batch, height, size * 3)
+    images = (down @ rows).view(batch, size, size, 3).permute(0, 3, 1, 2)
+    return images.clamp_(0, 1)
+
+
+def _weights(start: Tensor, end: Tensor, length: int, preprocessing: Preprocessing) -> Tensor:
+    """(batch, size, length): how much of each source pixel goes into each output pixel."""
+    step = ((end - start) * length / preprocessing.size).view(-1, 1, 1)
+    outputs = torch.arange(preprocessing.size, device=start.device).view(-1, 1) + 0.5
+    sources = torch.arange(length, device=start.device) + 0.5
+    # Shrinking widens the filter, which is what prevents aliasing.
+    distance = (start.view(-1, 1, 1) * length + outputs * step - sources).abs() / step.clamp(min=1)
+    if preprocessing.interpolation == "bilinear":
+        weights = (1 - distance).clamp(min=0)
+    else:
+        near = (1.5 * distance - 2.5) * distance**2 + 1
+        far = -0.5 * (distance - 1) * (distance - 2) ** 2
+        weights = torch.where(distance < 1, near, far * (distance < 2))
+    return weights / weights.sum(dim=2, keepdim=True)

@@ -1,0 +1,80 @@
+"""Image indices in, normalised batches on the device out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from episodes.augment import augment_crops
+from episodes.augment.crops import centre_boxes, random_boxes, resize_boxes
+from episodes.augment.draws import Draw, batch_draws, beside, image_draws
+from episodes.image_set import ImageSet
+from episodes.settings import Augmentation, Preprocessing
+from episodes.store import decoding_threads
+
+
+class Loader:
+    """Batches are (batch, 3, size, size), channels last."""
+
+    def __init__(self, images: ImageSet, preprocessing: Preprocessing, device: torch.device) -> None:
+        self.images = images
+        self.preprocessing = preprocessing
+        self.mean, self.std = torch.tensor([preprocessing.mean, preprocessing.std], device=device).view(
+            2, 3, 1, 1
+        )
+        self.resident = _resident(images, device)
+
+    def random(self, indices: Tensor, augmentation: Augmentation, seed: Sequence[int]) -> Tensor:
+        """Augmented afresh for each seed."""
+        return self._load(indices.numpy(), augmentation, batch_draws(len(indices), seed))
+
+    def view(
+        self, indices: Tensor, view: int = 0, augmentation: Augmentation | None = None, seed: int = 0
+    ) -> Tensor:
+        """View 0 is the centre crop. Each further one is augmented, the same way whenever it is asked for."""
+        chosen = indices.numpy()
+        if view == 0 or augmentation is None:
+            return self._load(chosen, Augmentation(), batch_draws(len(chosen), [seed]))
+        return self._load(chosen, augmentation, image_draws(self.images.digests[chosen], [seed, view]))
+
+    def _load(self, indices: np.ndarray, augmentation: Augmentation, draw: Draw) -> Tensor:
+        rows = self.images.rows[indices]
+        store = self.images.store
+        if augmentation.min_crop_area is None:
+            boxes = centre_boxes(store.sizes[rows], self.preprocessing)
+        else:
+            boxes = random_boxes(store.sizes[rows], augmentation.min_crop_area, draw)
+
+        if store.pixels is None:
+            crops = np.stack(list(decoding_threads().map(self._crop_photo, rows, boxes)))
+            images = beside(self.mean, crops).permute(0, 3, 1, 2) / 255
+        elif self.resident is None:
+            images = resize_boxes(beside(self.mean, store.pixels[rows]), boxes, self.preprocessing)
+        else:
+            images = resize_boxes(self.resident[beside(self.mean, indices)], boxes, self.preprocessing)
+
+        images = augment_crops(images, augmentation, draw).contiguous(memory_format=torch.channels_last)
+        return images.sub_(self.mean).div_(self.std)
+
+    def _crop_photo(self, row: int, box: np.ndarray) -> np.ndarray:
+        size = self.preprocessing.size
+        shorter_side = ((box[2:] - box[:2]) * self.images.store.sizes[row, ::-1]).min()
+        # Twice the pixels needed leaves the resampling to the filter rather than to the JPEG decoder.
+        photo = self.images.store.image(row, scale=2 * size / shorter_side)
+        resample = Image.Resampling[self.preprocessing.interpolation.upper()]
+        return np.asarray(photo.resize((size, size), resample, tuple(box * (photo.size * 2))))
+
+
+def _resident(images: ImageSet, device: torch.device) -> Tensor | None:
+    """The pixels on a GPU, if they take under a third of its free memory. Others read the mapped file."""
+    pixels = images.store.pixels
+    if pixels is None or device.type != "cuda":
+        return None
+    if 3 * len(images) * pixels[0].nbytes > torch.cuda.mem_get_info(device)[0]:
+        return None
+    resident = torch.empty((len(images), *pixels.shape[1:]), dtype=torch.uint8, device=device)
+    for start in range(0, len(images), 8192):
+        resident[start : start + 8192] = torch.from_numpy(pixels[images.rows[start : start + 8192]])
+    return resident
