@@ -1,0 +1,3 @@
+"""Few-shot image recognition with semantic prompts."""
+
+__version__ = "0.1.0"

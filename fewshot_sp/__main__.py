@@ -1,0 +1,3 @@
+from fewshot_sp.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,118 @@
+"""The command line's options. One whose destination has a dot is shorthand for --set of that key."""
+
+import argparse
+
+from fewshot_sp import __version__
+
+Parser = argparse.ArgumentParser
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="fsp", description="Few-shot image recognition with semantic prompts.")
+    parser.add_argument("--version", action="version", version=f"fewshot-sp {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, seed: str = "seed") -> Parser:
+        sub = commands.add_parser(
+            name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
+        )
+        _common(sub, seed)
+        return sub
+
+    demo = command("demo", "train and test on synthetic images, in a few minutes")
+    demo.add_argument("--run", metavar="DIR", help="the run directory (default: runs/demo)")
+    _overwrite(demo)
+
+    data = command("data", "check, pack and summarise a dataset")
+    _data(data)
+    _episode_shape(data, "test")
+    data.add_argument("--sheet", metavar="FILE", help="save a picture of one episode")
+
+    _training(command("pretrain", "train a backbone to classify the base classes"))
+
+    metatrain = command("metatrain", "train the semantic prompt on episodes")
+    _training(metatrain)
+    _text(metatrain)
+    _episode_shape(metatrain, "metatrain")
+
+    _test(command("test", "measure accuracy on episodes of unseen classes", seed="test.seed"))
+    return parser
+
+
+def _common(parser: Parser, seed: str) -> None:
+    group = parser.add_argument_group("everywhere")
+    group.add_argument("--seed", dest=seed, type=int, metavar="N", help="the random seed (default: 0)")
+    group.add_argument("--device", help="auto (default), cpu, mps, cuda or cuda:N")
+    group.add_argument("--set", action="extend", nargs="+", metavar="KEY=VALUE", help="change any setting")
+    group.add_argument("--json", action="store_true", help="print the result as one JSON object")
+
+
+def _overwrite(parser: Parser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="discard this stage and those after it")
+
+
+def _data(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--config", metavar="NAME|FILE", help="a recipe: a dataset's name, cifar-fs-cpu, photos, or YAML")
+    add(
+        "--dataset",
+        dest="data.dataset",
+        metavar="NAME",
+        help="mini-imagenet, tiered-imagenet, cifar-fs, fc100, shapes",
+    )
+    add(
+        "--data",
+        dest="data.path",
+        metavar="PATH",
+        help="the images, as you have them; alone, your own classes",
+    )
+    add("--class-names", dest="data.class_names", metavar="FILE", help="a table of class, name, description")
+
+
+def _model(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--run", metavar="DIR", help="the run directory (default: runs/default)")
+    add("--init", metavar="RUN|CHECKPOINT", help="take weights from another run or the authors' checkpoint")
+    add(
+        "--backbone", dest="model.backbone", metavar="NAME", help="visformer-tiny, -tiny-84, -small or -micro"
+    )
+
+
+def _text(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--text-encoder", dest="text.encoder", metavar="NAME", help="clip, sbert, glove, none or FILE.npz")
+    add("--text-model", dest="text.model", metavar="ID|PATH", help="the encoder's hub id or local path")
+
+
+def _episode_shape(parser: Parser, section: str) -> None:
+    add = parser.add_argument
+    add("--ways", dest=f"{section}.ways", type=int, metavar="N", help="classes in an episode")
+    add("--shots", dest=f"{section}.shots", type=int, metavar="K", help="support images a class")
+    add("--queries", dest=f"{section}.queries", type=int, metavar="Q", help="queries a class")
+
+
+def _training(parser: Parser) -> None:
+    _data(parser)
+    _model(parser)
+    _overwrite(parser)
+    add = parser.add_argument
+    add("--max-steps", type=_positive, metavar="N", help="stop and save once N steps are done in all")
+    add("--no-validate", dest="validate", action="store_false", help="keep the last epoch, not the best")
+
+
+def _test(parser: Parser) -> None:
+    _data(parser)
+    _model(parser)
+    _text(parser)
+    _episode_shape(parser, "test")
+    add = parser.add_argument
+    add("--episodes", dest="test.episodes", type=int, metavar="E", help="how many (default: 2000)")
+    add("--split", dest="test.split", choices=["val", "test"], help="which classes (default: test)")
+    add("--names", dest="test.names", choices=["true", "none", "shuffled"], help="the controls for text")
+    add("--head", dest="test.head", choices=["prototype", "logistic"], help="the classifier")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
+    return int(text)

@@ -1,0 +1,52 @@
+"""Each command's result in words."""
+
+import textwrap
+from typing import Any
+
+Result = dict[str, Any]
+
+
+def data(result: Result) -> str:
+    lines = [f"{result['dataset']}, from {result['layout']}"]
+    for name, split in result["splits"].items():
+        size = f", {split['resolution']}" if split["resolution"] else ""
+        names = ", ".join(text or f"{id} (no name)" for id, text in split["names"].items())
+        lines += ["", f"{name}: {split['classes']} classes, {split['images']:,} images{size}"]
+        lines += textwrap.wrap(names, 100, initial_indent="  ", subsequent_indent="  ")
+    return "\n".join(lines)
+
+
+def training(result: Result) -> str:
+    state = "finished" if result["finished"] else "stopped"
+    accuracy = (
+        "" if result["val_accuracy"] is None else f" ({result['val_accuracy']:.2f}% on validation classes)"
+    )
+    kept = f"Kept epoch {result['kept_epoch']}{accuracy} in {result['run']}."
+    return f"{result['stage']} {state} after {result['steps']} steps on {result['dataset']}. {kept}"
+
+
+def test(result: Result) -> str:
+    views = f", {result['views']} views" if result["views"] > 1 else ""
+    return f"{_task(result)}: {_accuracy(result)}\n  names: {result['names']}; {result['head']} head{views}"
+
+
+def demo(results: Result) -> str:
+    labels = {"true": "true names", "none": "no names", "shuffled": "shuffled names"}
+    return "\n".join(
+        [
+            _task(results["true"]),
+            *(f"  {label:<15} {_accuracy(results[names])}" for names, label in labels.items()),
+            "",
+            "These images are synthetic. For real ones, CIFAR-FS takes under 30 minutes on two cores:",
+            "  fsp pretrain --config cifar-fs-cpu && fsp metatrain && fsp test",
+        ]
+    )
+
+
+def _task(result: Result) -> str:
+    shape = f"{result['ways']}-way {result['shots']}-shot, {result['episodes']:,} episodes"
+    return f"{result['dataset']}, {result['split']} classes, {shape}"
+
+
+def _accuracy(result: Result) -> str:
+    return f"{result['accuracy']:.2f}% ± {result['ci95']:.2f}"

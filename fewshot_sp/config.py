@@ -1,0 +1,107 @@
+"""Every setting, with its type. Training defaults are the published Semantic Prompt recipe."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from episodes.settings import Augmentation, DataSettings, Fraction, Seed, Settings
+
+Ways = Annotated[int, Field(ge=2, le=1000)]
+Shots = Annotated[int, Field(ge=1, le=1000)]
+EpisodeCount = Annotated[int, Field(ge=2, le=100_000)]
+Views = Annotated[int, Field(ge=1, le=100)]
+
+
+class ModelSettings(Settings):
+    backbone: str = "visformer-tiny"
+    image_size: Annotated[int, Field(ge=32, le=1024)] | None = None
+
+
+class PromptSettings(Settings):
+    layer: str | None = None
+    interaction: Literal["both", "spatial", "channel"] = "both"
+    pooling: Literal["all", "patch", "head"] = "all"
+    projector: Literal["linear", "mlp", "mlp3"] = "linear"
+    scale: Literal["absolute", "tokens"] = "absolute"
+
+
+class TextSettings(Settings):
+    encoder: str = "clip"
+    model: str | None = None
+    template: Annotated[str, Field(pattern=r"\{\}")] = "A photo of {}"
+    length: PositiveFloat | None = None
+    centre: bool = False
+
+
+class TrainingSettings(Settings):
+    epochs: PositiveInt
+    lr: PositiveFloat = 5e-4
+    weight_decay: NonNegativeFloat = 0.05
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    warmup: Annotated[float, Field(ge=0, lt=1)] = 0
+    keep: Literal["best", "last"] = "best"
+    validate_every: PositiveInt = 1
+
+
+class PretrainSettings(TrainingSettings):
+    epochs: PositiveInt = 800
+    batch_size: Annotated[int, Field(ge=2)] = 128
+    repeats: PositiveInt = 2
+    muon_lr: PositiveFloat | None = None
+    label_smoothing: Fraction = 0
+    augment: Augmentation = Augmentation(min_crop_area=0.08, randaugment=2, cutout=0.5)
+
+
+class MetatrainSettings(TrainingSettings):
+    epochs: PositiveInt = 100
+    steps_per_epoch: PositiveInt | None = None
+    episodes_per_step: PositiveInt = 1
+    ways: Ways = 5
+    shots: Shots = 1
+    queries: Shots = 15
+    temperature: PositiveFloat = 0.2
+    tune: Literal["backbone", "tail", "support-tail", "prompt"] = "backbone"
+    backbone_lr: PositiveFloat = 1e-6
+    channel_lr: PositiveFloat | None = None
+    cached_views: Views = 2
+    cached_images: PositiveInt = 200
+    augment: Augmentation = Augmentation(min_crop_area=0.08, jitter=0.4, flip=True)
+
+
+class ValidationSettings(Settings):
+    ways: Ways = 5
+    queries: Shots = 15
+    episodes: EpisodeCount = 600
+    images_per_class: PositiveInt | None = None
+
+
+class TestSettings(Settings):
+    __test__ = False  # Not one of pytest's.
+
+    ways: Ways = 5
+    shots: Shots | None = None
+    queries: Shots = 15
+    episodes: EpisodeCount = 2000
+    seed: Seed = 0
+    split: Literal["val", "test"] = "test"
+    names: Literal["true", "none", "shuffled"] = "true"
+    head: Literal["prototype", "logistic"] | None = None
+    views: Views | None = None
+    augment: Augmentation = Augmentation(min_crop_area=0.08, flip=True)
+
+
+class Config(Settings):
+    seed: Seed = 0
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    prompt: PromptSettings = PromptSettings()
+    text: TextSettings = TextSettings()
+    pretrain: PretrainSettings = PretrainSettings()
+    metatrain: MetatrainSettings = MetatrainSettings()
+    validation: ValidationSettings = ValidationSettings()
+    test: TestSettings = TestSettings()
+
+    @property
+    def test_shots(self) -> int:
+        return self.test.shots or self.metatrain.shots

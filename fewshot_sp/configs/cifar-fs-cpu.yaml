@@ -1,0 +1,35 @@
+# CIFAR-FS on a laptop: a small Visformer at 32 px, then a prompt trained on cached activations.
+data:
+  dataset: cifar-fs
+model:
+  backbone: visformer-micro
+prompt:
+  scale: tokens
+text:
+  encoder: sbert
+  centre: true
+pretrain:
+  epochs: 8
+  batch_size: 128
+  repeats: 1
+  lr: 3.0e-3
+  muon_lr: 0.03
+  schedule: linear
+  warmup: 0.05
+  validate_every: 2
+  label_smoothing: 0.1
+  augment: {min_crop_area: null, shift: 0.1, flip: true, randaugment: 0, cutout: 0}
+metatrain:
+  tune: support-tail
+  epochs: 10
+  steps_per_epoch: 100
+  ways: 20
+  lr: 2.0e-3
+  channel_lr: 2.0e-3
+  backbone_lr: 1.0e-4
+  augment: {min_crop_area: null, shift: 0.1, jitter: 0, flip: true}
+validation:
+  episodes: 1000
+  images_per_class: 150
+test:
+  augment: {min_crop_area: null, shift: 0.1, flip: true}

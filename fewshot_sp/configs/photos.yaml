@@ -1,0 +1,4 @@
+# Your own classes, from scratch on a laptop. This is the default when --data comes alone.
+extends: cifar-fs-cpu
+data:
+  dataset: null

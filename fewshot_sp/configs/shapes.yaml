@@ -1,0 +1,13 @@
+# Synthetic images, for `fsp demo`.
+extends: cifar-fs-cpu
+data:
+  dataset: shapes
+text:
+  model: sentence-transformers/all-MiniLM-L6-v2
+pretrain:
+  epochs: 4
+metatrain:
+  epochs: 4
+  cached_views: 1
+validation:
+  images_per_class: 40

@@ -1,0 +1,5 @@
+"""Testing: each distinct image is embedded once, and episodes are gathers and batched products."""
+
+from fewshot_sp.evaluation.testing import evaluate
+
+__all__ = ["evaluate"]

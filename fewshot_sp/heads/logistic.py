@@ -1,0 +1,48 @@
+"""Multinomial logistic regression on unit-length features, solved for all episodes at once."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_TOLERANCE = 1e-4
+_MAX_ITERATIONS = 2000
+
+
+def logistic(support: Tensor, query: Tensor) -> Tensor:
+    """scikit-learn's objective with C = 1: summed cross-entropy + ½‖W‖², and a free intercept."""
+    _, ways, examples, _ = support.shape
+    features = F.normalize(support, dim=-1).flatten(1, 2)
+    # The intercept absorbs any centre, and removing it takes away by far the steepest direction.
+    centre = features.mean(dim=1, keepdim=True)
+    targets = torch.eye(ways, device=support.device).repeat_interleave(examples, dim=1)
+    weights, intercepts = fit_logistic(features - centre, targets)
+    return (F.normalize(query, dim=-1) - centre) @ weights.mT + intercepts.mT
+
+
+def fit_logistic(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Nesterov's method, for centred `features` (episodes, n, width) and one-hot `targets` (ways, n)."""
+    episodes, count, width = features.shape
+    # Softmax's curvature is at most ½, and the penalty's is 1.
+    steepest = 1 + _largest_eigenvalue(features) / 2
+    steps = torch.cat([1 / steepest.expand(-1, -1, width), torch.full_like(steepest, 2 / count)], dim=2)
+    momentum = (steepest.sqrt() - 1) / (steepest.sqrt() + 1)
+    inputs = F.pad(features, (0, 1), value=1.0)
+    penalised = F.pad(features.new_ones(width), (0, 1))
+
+    current = ahead = features.new_zeros(episodes, len(targets), width + 1)
+    for iteration in range(_MAX_ITERATIONS):
+        errors = (ahead @ inputs.mT).softmax(dim=1) - targets
+        gradient = torch.baddbmm(ahead * penalised, errors, inputs)
+        previous, current = current, ahead - steps * gradient
+        ahead = current + momentum * (current - previous)
+        if iteration % 5 == 4 and gradient.abs().max() < _TOLERANCE * max(1, count / 100):
+            break
+    return current[..., :width], current[..., width:]
+
+
+def _largest_eigenvalue(features: Tensor) -> Tensor:
+    """Of XᵀX, as (episodes, 1, 1), by power iteration with a margin for what it has yet to converge."""
+    vector = features[:, :1]
+    for _ in range(8):
+        vector = F.normalize(vector, dim=2) @ features.mT @ features
+    return 1.2 * vector.norm(dim=2, keepdim=True)

@@ -1,0 +1,73 @@
+"""A network with its text source and its history: what training produces and testing scores."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from episodes.benchmarks import benchmarks
+from episodes.errors import UserError
+from episodes.names import ImageClass
+from fewshot_sp.config import Config
+from fewshot_sp.models import Network
+from fewshot_sp.models.weights import load_strictly, read_authors_checkpoint, read_weights, under
+from fewshot_sp.runs import Stage
+from fewshot_sp.seen import SeenClass, seen_in_benchmark
+from fewshot_sp.text import FixedText, TextSource
+
+log = logging.getLogger(__name__)
+
+
+class Learner(nn.Module):
+    def __init__(self, config: Config, seen: Sequence[SeenClass] = ()) -> None:
+        super().__init__()
+        self.config = config
+        self.network = Network(config.model, config.prompt)
+        self.text: TextSource | None = None
+        self.seen = list(seen)
+
+    def add_text(self, text: TextSource, own_tail: bool = False) -> None:
+        self.text = text
+        self.network.add_prompt(text.width, own_tail)
+
+    @torch.no_grad()
+    def class_vectors(self, classes: Sequence[ImageClass]) -> Tensor | None:
+        return None if self.text is None else self.text(classes)
+
+    @classmethod
+    def load(cls, stage: Stage) -> "Learner":
+        learner = cls(stage.config(), stage.record().seen)
+        state = read_weights(stage.weights)
+        if under(state, "text."):
+            text = FixedText.load(learner.config.text, stage.path)
+            learner.add_text(text, own_tail=bool(under(state, "network.support_tail.")))
+        load_strictly(learner, state, stage.weights)
+        return learner.eval()
+
+    @classmethod
+    def from_authors(
+        cls, path: Path, config: Config, trained_on: str | None, classes: Sequence[ImageClass] = ()
+    ) -> "Learner":
+        """Their files record no settings, so `config` gives them and `trained_on` names the benchmark."""
+        benchmark = benchmarks().get(trained_on or "")
+        learner = cls(config, seen_in_benchmark(benchmark) if benchmark else [])
+        if not benchmark:
+            log.warning("No benchmark's config is named, so the classes that %s has seen are unknown.", path)
+        state = read_authors_checkpoint(path, learner.network)
+        if under(state, "prompt."):
+            if config.text.encoder == "none":
+                raise UserError(f"{path} holds a prompt. Name the --text-encoder that it was trained with.")
+            base = [ImageClass(each.id, each.name) for each in learner.seen if each.role == "trained"]
+            text = new_text(config, [*base, *classes], base or classes)
+            learner.add_text(text)
+        load_strictly(learner.network, state, path)
+        return learner.eval()
+
+
+def new_text(config: Config, classes: Sequence[ImageClass], base_classes: Sequence[ImageClass]) -> TextSource:
+    """The configured source, ready for `classes` and calibrated on those of them that training uses."""
+    text = FixedText.of(config.text, classes)
+    text.calibrate(base_classes)
+    return text

@@ -1,0 +1,147 @@
+"""timm's Visformer as a sequence of layers, on tokens from stage 2 on so that a prompt can join them."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timm.layers import PatchEmbed
+from timm.models import visformer
+from torch import Tensor, nn
+
+from episodes.errors import UserError
+from episodes.settings import Preprocessing
+from fewshot_sp.config import ModelSettings
+
+
+def _conv(inputs: int, outputs: int) -> list[nn.Module]:
+    return [
+        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    ]
+
+
+def _tiny_84(size: int) -> Any:
+    # timm sizes its position embeddings for a stem that halves the image, which this one does not.
+    net = visformer.visformer_tiny(img_size=2 * size, num_classes=0)
+    net.stem = nn.Sequential(*_conv(3, 16), *_conv(16, 16))
+    net.patch_embed1.img_size = None
+    return net
+
+
+def _micro(size: int) -> Any:
+    """Four narrow blocks on 16², 8² and 4² tokens. Dense convolutions suit a CPU better than grouped ones."""
+    shape: dict[str, Any] = {"embed_dim": 128, "depth": (1, 1, 2), "num_heads": 4, "mlp_ratio": 2, "group": 1}
+    shape |= {
+        "attn_stage": "011",
+        "spatial_conv": "100",
+        "norm_layer": nn.BatchNorm2d,
+        "embed_norm": nn.BatchNorm2d,
+    }
+    net = visformer.Visformer(4 * size, num_classes=0, **shape)  # timm's own stem would shrink 4 times more.
+    net.stem = nn.Sequential(*_conv(3, 24))
+    net.patch_embed1 = PatchEmbed(None, 2, 24, 64, nn.BatchNorm2d, flatten=False)
+    return net
+
+
+@dataclass(frozen=True)
+class Variant:
+    build: Callable[[int], Any]
+    size: int
+    resize: float = 1.1
+    prompt_layer: str = "3.2"
+
+
+VARIANTS = {
+    "visformer-tiny": Variant(lambda size: visformer.visformer_tiny(img_size=size, num_classes=0), 224),
+    "visformer-tiny-84": Variant(_tiny_84, 84),
+    "visformer-small": Variant(lambda size: visformer.visformer_small(img_size=size, num_classes=0), 224),
+    "visformer-micro": Variant(_micro, 32, resize=1, prompt_layer="3.0"),
+}
+
+
+class Visformer(nn.Module):
+    """`layers` maps images to (batch, tokens, width). `entries` says where in it a prompt can enter."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        if settings.backbone not in VARIANTS:
+            raise UserError(f'There is no backbone "{settings.backbone}". Choose from {", ".join(VARIANTS)}.')
+        variant = VARIANTS[settings.backbone]
+        self.preprocessing = Preprocessing(size=settings.image_size or variant.size, resize=variant.resize)
+        self.default_entry = variant.prompt_layer
+        net = variant.build(self.preprocessing.size)
+        self.width: int = net.num_features
+        self.patches: int = net.pos_embed3[0, 0].numel()
+
+        layers: OrderedDict[str, nn.Module] = OrderedDict(
+            stem=net.stem, embed1=_Embed(net.patch_embed1, net.pos_embed1), stage1=net.stage1
+        )
+        self.entries: dict[str, tuple[int, int]] = {}  # The index of the layer, and its tokens' width.
+        for stage in (2, 3):
+            position, previous = (getattr(net, f"pos_embed{number}") for number in (stage, stage - 1))
+            layers[f"embed{stage}"] = _Tokens(
+                getattr(net, f"patch_embed{stage}"), position, previous.shape[2]
+            )
+            for number, block in enumerate(getattr(net, f"stage{stage}")):
+                self.entries[f"{stage}.{number}"] = len(layers), position.shape[1]
+                layers[f"stage{stage}_{number}"] = _Block(block)
+        layers["norm"] = _TokenNorm(net.norm)
+        self.layers = nn.Sequential(layers)
+
+        ours = {id(tensor): key for key, tensor in self.state_dict(keep_vars=True).items()}
+        self.timm_keys = {key: ours[id(tensor)] for key, tensor in net.state_dict(keep_vars=True).items()}
+
+
+class _Embed(nn.Module):
+    def __init__(self, patches: nn.Module, position: nn.Parameter) -> None:
+        super().__init__()
+        self.patches, self.position = patches, position
+
+    def forward(self, maps: Tensor) -> Tensor:
+        maps = self.patches(maps)
+        return maps + self.position.to(maps.dtype)  # An fp32 sum would keep every later residual in fp32.
+
+
+class _Tokens(_Embed):
+    """The start of stage 2 or 3. A prompt token from the stage before is dropped here."""
+
+    def __init__(self, patches: nn.Module, position: nn.Parameter, side: int) -> None:
+        super().__init__(patches, position)
+        self.side = side
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.ndim == 3:
+            maps = maps[:, : self.side**2].unflatten(1, (self.side, self.side)).permute(0, 3, 1, 2)
+        return super().forward(maps).permute(0, 2, 3, 1).flatten(1, 2)
+
+
+class _TokenNorm(nn.Module):
+    def __init__(self, norm: nn.BatchNorm2d) -> None:
+        super().__init__()
+        self.norm = norm
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.norm(tokens.unsqueeze(2).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(2)
+
+
+class _Block(nn.Module):
+    """timm's block, whose 1 × 1 convolutions are matrix products on tokens."""
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.heads: int = block.attn.num_heads
+        self.norm1, self.norm2 = _TokenNorm(block.norm1), _TokenNorm(block.norm2)
+        self.qkv, self.proj = block.attn.qkv.weight, block.attn.proj.weight
+        self.expand, self.reduce = block.mlp.conv1.weight, block.mlp.conv3.weight
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        qkv = F.linear(self.norm1(tokens), self.qkv.flatten(1)).unflatten(2, (3, self.heads, -1))
+        query, key, value = qkv.permute(2, 0, 3, 1, 4)  # each (batch, heads, tokens, head width)
+        mixed = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        tokens = tokens + F.linear(mixed, self.proj.flatten(1))
+        hidden = F.gelu(F.linear(self.norm2(tokens), self.expand.flatten(1)))
+        return tokens + F.linear(hidden, self.reduce.flatten(1))

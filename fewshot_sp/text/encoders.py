@@ -1,0 +1,134 @@
+"""The frozen text encoders. Each maps a model, a template and names to (names, width) vectors."""
+
+import contextlib
+import logging
+import re
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from episodes.cache import cached_folder, digest, stamp
+from episodes.errors import UserError, some
+from episodes.names import ImageClass
+from fewshot_sp.config import TextSettings
+from fewshot_sp.text.pretrained import load_clip, load_sbert, loading
+from fewshot_sp.text.vector_file import look_up
+
+log = logging.getLogger(__name__)
+
+
+@torch.no_grad()
+def clip(model: str, template: str, names: Sequence[str]) -> np.ndarray:
+    network, tokenizer = load_clip(model)
+    longest = network.config.text_config.max_position_embeddings
+    tokens = tokenizer(
+        _sentences(template, names), padding=True, truncation=True, max_length=longest, return_tensors="pt"
+    )
+    batches = zip(tokens.input_ids.split(256), tokens.attention_mask.split(256), strict=True)
+    pooled = [network.text_model(input_ids=ids, attention_mask=mask).pooler_output for ids, mask in batches]
+    return network.text_projection(torch.cat(pooled)).numpy()
+
+
+def sbert(model: str, template: str, names: Sequence[str]) -> np.ndarray:
+    return load_sbert(model).encode(_sentences(template, names), show_progress_bar=False)
+
+
+def glove(model: str, template: str, names: Sequence[str]) -> np.ndarray:
+    table = _load_glove(model)
+
+    def words(text: str) -> list[str]:
+        compounds = re.findall(r"\w+(?:[-']\w+)*", text.lower())
+        return [word for each in compounds for word in ([each] if each in table else re.split("[-']", each))]
+
+    # The template's words always match, so they must not vouch for a name.
+    if unknown := [name for name in names if not any(word in table for word in words(name))]:
+        raise UserError(
+            f"No word of these names is in the vocabulary of {model}: {some(unknown, 20)}. "
+            "Rename them with --class-names, or use --text-encoder sbert."
+        )
+    if skipped := sorted({word for name in names for word in words(name) if word not in table}):
+        log.warning("GloVe lacks these words, so they are left out of their names: %s.", some(skipped))
+    known = ([word for word in words(sentence) if word in table] for sentence in _sentences(template, names))
+    return np.stack([table[each].mean(axis=0) for each in known])
+
+
+class Encoder(NamedTuple):
+    encode: Callable[[str, str, Sequence[str]], np.ndarray]
+    default_model: str
+
+
+ENCODERS = {
+    "clip": Encoder(clip, "openai/clip-vit-base-patch32"),
+    "sbert": Encoder(sbert, "sentence-transformers/all-mpnet-base-v2"),
+    "glove": Encoder(glove, "glove-wiki-gigaword-300"),
+}
+
+
+def encode_classes(settings: TextSettings, classes: Sequence[ImageClass]) -> np.ndarray:
+    if settings.encoder.lower().endswith(".npz"):
+        vectors = look_up(Path(settings.encoder), classes)
+    elif settings.encoder in ENCODERS:
+        require_names(classes)
+        vectors = _encode_cached(settings, [each.name for each in classes])
+    else:
+        raise UserError(
+            f'There is no text encoder "{settings.encoder}". '
+            f"Choose from {', '.join(ENCODERS)}, none or FILE.npz."
+        )
+    usable = np.isfinite(vectors).all(axis=1) & vectors.any(axis=1)
+    if not usable.all():
+        broken = some(each for each, good in zip(classes, usable, strict=True) if not good)
+        raise UserError(f"{settings.encoder} gives a zero or non-finite vector for: {broken}.")
+    if len({each.name for each in classes}) > 2 and (vectors == vectors[0]).all():
+        raise UserError(
+            f"{settings.model or settings.encoder} gives every name one vector. Check its tokenizer."
+        )
+    return vectors
+
+
+def require_names(classes: Sequence[ImageClass]) -> None:
+    if nameless := [each for each in classes if not each.name]:
+        raise UserError(
+            f"Text needs class names, and these labels have none: {some(nameless)}. "
+            "Pass --class-names FILE, a table of class and name."
+        )
+
+
+def model_stamp(model: str) -> str:
+    """Tells when a local model has changed."""
+    path = Path(model)
+    return stamp(sorted(path.rglob("*")) if path.is_dir() else [path])
+
+
+def _encode_cached(settings: TextSettings, names: list[str]) -> np.ndarray:
+    encoder = ENCODERS[settings.encoder]
+    model = settings.model or encoder.default_model
+
+    def fill(folder: Path) -> None:
+        log.info("Encoding %d names with %s.", len(names), model)
+        np.save(folder / "vectors.npy", encoder.encode(model, settings.template, names).astype(np.float32))
+
+    key = digest(settings.encoder, model, model_stamp(model), settings.template, names)
+    return np.load(cached_folder("text", key, fill) / "vectors.npy")
+
+
+def _sentences(template: str, names: Sequence[str]) -> list[str]:
+    return [template.replace("{}", name) for name in names]
+
+
+def _load_glove(model: str) -> Any:
+    with loading("GloVe", model):
+        from gensim import downloader, utils
+        from gensim.models import KeyedVectors
+
+        path = model
+        if not Path(model).is_file():
+            with contextlib.redirect_stdout(sys.stderr):  # Its progress bar would spoil --json.
+                path = downloader.load(model, return_path=True)
+        with utils.open(path, "rb") as file:  # word2vec's format is GloVe's under a line of two counts.
+            has_header = re.fullmatch(rb"\d+ \d+\s*", file.readline()) is not None
+        return KeyedVectors.load_word2vec_format(path, no_header=not has_header)

@@ -1,0 +1,97 @@
+"""What the rest of the toolkit knows of text."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from episodes.augment.draws import beside
+from episodes.errors import UserError
+from episodes.names import ImageClass
+from fewshot_sp.config import TextSettings
+from fewshot_sp.text.encoders import encode_classes
+from fewshot_sp.text.vector_file import Vectors, read_vectors, write_vectors
+
+_PUBLISHED_LENGTH = 9.0
+
+
+class TextSource(nn.Module):
+    """Maps classes to vectors of one length. A source that learns also fills in the hooks."""
+
+    centre: Tensor
+    length: Tensor
+
+    def __init__(self, settings: TextSettings, width: int) -> None:
+        super().__init__()
+        self.settings, self.width = settings, width
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("length", torch.tensor(settings.length or _PUBLISHED_LENGTH))
+
+    def encode(self, classes: Sequence[ImageClass]) -> Tensor:
+        """(classes, width), at the encoder's own scale."""
+        raise NotImplementedError
+
+    def forward(self, classes: Sequence[ImageClass]) -> Tensor:
+        return self.length * F.normalize(F.normalize(self.encode(classes)) - self.centre)
+
+    @torch.no_grad()
+    def calibrate(self, base_classes: Sequence[ImageClass]) -> None:
+        """Takes the centre, and CLIP's length, from the base classes."""
+        vectors = self.encode(base_classes)
+        if self.settings.centre:
+            self.centre.copy_(F.normalize(vectors).mean(dim=0))
+        if self.settings.length is None and self.settings.encoder == "clip":
+            self.length.copy_(vectors.norm(dim=1).mean())
+
+    def loss(self) -> Tensor | float:
+        """Added to the training loss."""
+        return 0.0
+
+    def end_epoch(self, epochs_left: int, probe_loss: Callable[[], float]) -> None:
+        """`probe_loss` measures the task's loss on fixed training data, with the source as it then is."""
+
+    def save(self, folder: Path) -> None:
+        """Writes what `state_dict` does not hold."""
+
+
+class FixedText(TextSource):
+    """The vectors of a frozen encoder or a file. A run keeps them, so only new names need the encoder."""
+
+    FILE = "text.npz"
+
+    def __init__(self, settings: TextSettings, vectors: Vectors) -> None:
+        super().__init__(settings, len(next(iter(vectors.values()))))
+        self.vectors = vectors
+
+    @classmethod
+    def of(cls, settings: TextSettings, classes: Sequence[ImageClass]) -> "FixedText":
+        return cls(settings, dict(zip(map(_key, classes), encode_classes(settings, classes), strict=True)))
+
+    @classmethod
+    def load(cls, settings: TextSettings, folder: Path) -> "FixedText":
+        return cls(settings, read_vectors(folder / cls.FILE))
+
+    def save(self, folder: Path) -> None:
+        write_vectors(folder / self.FILE, self.vectors)
+
+    def encode(self, classes: Sequence[ImageClass]) -> Tensor:
+        if new := [each for each in classes if _key(each) not in self.vectors]:
+            self._add(new)
+        return beside(self.centre, np.stack([self.vectors[_key(each)] for each in classes]))
+
+    def _add(self, classes: list[ImageClass]) -> None:
+        # One known name goes along, to prove that the encoder is still the one that was trained with.
+        name, known = next(iter(self.vectors.items()))
+        is_file = self.settings.encoder.lower().endswith(".npz")
+        vectors = encode_classes(self.settings, classes if is_file else [*classes, ImageClass(name, name)])
+        if vectors.shape[1] != self.width or not (is_file or np.allclose(vectors[-1], known, atol=1e-3)):
+            model = self.settings.model or self.settings.encoder
+            raise UserError(f"{model} no longer gives the vectors that this run was trained with.")
+        self.vectors |= dict(zip(map(_key, classes), vectors, strict=False))
+
+
+def _key(image_class: ImageClass) -> str:
+    return image_class.name or image_class.id

@@ -1,0 +1,52 @@
+"""A `.npz` file of text vectors: `names` (n) and `features` (n × width)."""
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from episodes.cache import replacing
+from episodes.errors import UserError, first_line, some
+from episodes.names import ImageClass, canonical
+
+Vectors = dict[str, np.ndarray]
+
+
+def read_vectors(path: Path) -> Vectors:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            names, features = file["names"].astype(str), file["features"].astype(np.float32)
+    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        raise UserError(
+            f"Cannot read text vectors from {path}: {first_line(error)}. "
+            "It must be a .npz with the plain arrays `names` and `features`."
+        ) from None
+    if features.ndim != 2 or names.shape != features.shape[:1]:
+        raise UserError(f"{path} has names of shape {names.shape} and features of shape {features.shape}.")
+    vectors = dict(zip(names.tolist(), features, strict=True))
+    _refuse_conflicts(path, names.tolist(), features)
+    return vectors
+
+
+def write_vectors(path: Path, vectors: Mapping[str, np.ndarray]) -> None:
+    with replacing(path) as temporary:
+        np.savez(temporary, names=np.array(list(vectors)), features=np.stack(list(vectors.values())))
+
+
+def look_up(path: Path, classes: Sequence[ImageClass]) -> np.ndarray:
+    """Each class's vector, found by its name or else its label, in any spelling."""
+    exact = read_vectors(path)
+    vectors = {canonical(name): vector for name, vector in exact.items()} | exact
+    spellings = ((each.name, each.id, canonical(each.name), canonical(each.id)) for each in classes)
+    found = [next((vectors[key] for key in keys if key and key in vectors), None) for keys in spellings]
+    if missing := [each for each, vector in zip(classes, found, strict=True) if vector is None]:
+        raise UserError(f"{path} has no vector for these classes: {some(missing, 20)}.")
+    return np.array(found)
+
+
+def _refuse_conflicts(path: Path, names: list[str], features: np.ndarray) -> None:
+    first: Vectors = {}
+    for name, vector in zip(names, features, strict=True):
+        if not np.array_equal(first.setdefault(name, vector), vector, equal_nan=True):
+            raise UserError(f'{path} has two different vectors for "{name}". Keep one.')

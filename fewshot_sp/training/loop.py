@@ -1,0 +1,152 @@
+"""The training loop: steps, validation, and checkpoints to resume from."""
+
+import io
+import logging
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from episodes.cache import replacing
+from episodes.errors import UserError
+from episodes.progress import progress
+from fewshot_sp.models.weights import State, read_torch_file, snapshot
+from fewshot_sp.runs import Stage
+from fewshot_sp.training.metrics import MetricsLog
+from fewshot_sp.training.objective import Objective
+from fewshot_sp.training.optimizers import rate_factor
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    epoch_loss: Any = 0.0  # Summed on the device, so that no step waits to read it.
+    history: list[dict[str, float]] = field(default_factory=list)
+    kept: State | None = None
+    kept_step: int = 0
+    kept_accuracy: float | None = None
+
+
+class Trainer:
+    """Trains an objective, and keeps the weights that its `model` had at the best or last epoch."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        model: nn.Module,
+        stage: Stage | None,
+        validate: Callable[[], float] | None,
+    ) -> None:
+        self.objective, self.model, self.stage, self.validate = objective, model, stage, validate
+        self.settings = objective.settings
+        self.steps = self.settings.epochs * objective.steps_per_epoch
+        self.optimizers = objective.optimizers()
+        self.full_rates = [group["lr"] for group in self._groups()]
+        self.progress = Progress()
+        self.metrics = MetricsLog()
+        if stage and stage.checkpoint.is_file():
+            self._resume(stage)
+
+    def run(self, max_steps: int | None = None) -> Progress:
+        """Trains to the end, or until `max_steps` steps are done in all. The result has the weights."""
+        last = min(self.steps, max_steps or self.steps)
+        bar = progress(range(self.progress.step, last), "Training", initial=self.progress.step, total=last)
+        with _deferred_interrupts() as interrupted, bar, closing(self.metrics):
+            for step in bar:
+                self.step()
+                if (step + 1) % self.objective.steps_per_epoch == 0:
+                    bar.clear()
+                    self._end_epoch()
+                if interrupted.is_set():
+                    self._save()
+                    raise KeyboardInterrupt
+        if self.progress.step == self.steps:
+            return self.progress
+        self._save()
+        # These weights compete for now, but not in the checkpoint: a resumed run must match an unbroken one.
+        return self._with_best(self.progress, self.validate() if self.validate else None)
+
+    def step(self) -> None:
+        factor = rate_factor(self.settings, self.progress.step, self.steps)
+        for group, rate in zip(self._groups(), self.full_rates, strict=True):
+            group["lr"] = rate * factor
+        loss = self.objective.loss(self.progress.step)
+        loss.backward()
+        for optimizer in self.optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+        self.progress.epoch_loss += loss.detach()
+        self.progress.step += 1
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
+
+    def _end_epoch(self) -> None:
+        epoch, epochs = self.progress.step // self.objective.steps_per_epoch, self.settings.epochs
+        metrics: dict[str, float] = {"epoch": epoch, "step": self.progress.step}
+        metrics["loss"] = self._finite_loss() / self.objective.steps_per_epoch
+        self.progress.epoch_loss = 0.0
+        self.objective.end_epoch(epochs - epoch)
+        if self.validate and (epoch % self.settings.validate_every == 0 or epoch == epochs):
+            metrics["val_accuracy"] = self.validate()
+        if "val_accuracy" in metrics or epoch == epochs:
+            self.progress = self._with_best(self.progress, metrics.get("val_accuracy"))
+        self.progress.history.append(metrics)
+        if self.stage:
+            self._save()
+            self.metrics.add(self.stage.path, self.progress.history, epochs)
+
+    def _with_best(self, state: Progress, accuracy: float | None) -> Progress:
+        best = state.kept_accuracy
+        if self.settings.keep == "best" and best is not None and accuracy is not None and accuracy <= best:
+            return state
+        return replace(state, kept=snapshot(self.model), kept_step=state.step, kept_accuracy=accuracy)
+
+    def _finite_loss(self) -> float:
+        if not math.isfinite(loss := float(self.progress.epoch_loss)):
+            raise UserError(
+                f"The loss is no longer finite at step {self.progress.step}; any earlier checkpoint is kept. "
+                "Lower the learning rate, or try --set precision=fp32."
+            )
+        return loss
+
+    def _save(self) -> None:
+        if self.stage is None:
+            return
+        checkpoint = {
+            "progress": vars(self.progress) | {"epoch_loss": self._finite_loss()},
+            "objective": self.objective.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+        }
+        torch.save(checkpoint, content := io.BytesIO())  # Writing it ourselves makes a full disk an OSError.
+        with replacing(self.stage.checkpoint) as temporary:
+            temporary.write_bytes(content.getbuffer())
+
+    def _resume(self, stage: Stage) -> None:
+        checkpoint = read_torch_file(stage.checkpoint)
+        self.progress = Progress(**checkpoint["progress"])
+        self.objective.load_state_dict(checkpoint["objective"])
+        for optimizer, state in zip(self.optimizers, checkpoint["optimizers"], strict=True):
+            optimizer.load_state_dict(state)
+        log.info("Resuming at step %d of %d.", self.progress.step, self.steps)
+
+
+@contextmanager
+def _deferred_interrupts() -> Iterator[threading.Event]:
+    """Turns Ctrl-C and SIGTERM into an event, so that a step is never cut in half."""
+    event = threading.Event()
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, lambda *_: event.set()) for number in numbers}
+    try:
+        yield event
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,131 @@
+"""Meta-training: cross-entropy over cosine similarities to prompted prototypes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from episodes.augment.draws import beside
+from episodes.image_set import ImageSet
+from episodes.loader import Loader
+from episodes.sampler import Episodes, sample_episodes
+from fewshot_sp.config import MetatrainSettings
+from fewshot_sp.evaluation.features import Embedder
+from fewshot_sp.heads import prototype
+from fewshot_sp.learner import Learner
+from fewshot_sp.runtime import Runtime
+from fewshot_sp.training.objective import Objective
+from fewshot_sp.training.optimizers import adamw
+
+_PROBE_STEPS = 4
+
+
+class Metatraining(Objective):
+    """The published recipe: every weight is tuned, on freshly augmented images."""
+
+    settings: MetatrainSettings
+
+    def __init__(self, learner: Learner, images: ImageSet, runtime: Runtime) -> None:
+        super().__init__()
+        self.learner, self.images, self.runtime = learner, images, runtime
+        self.settings, self.seed = learner.config.metatrain, learner.config.seed
+        self.ways = min(self.settings.ways, len(images.classes))
+        per_step = self.settings.episodes_per_step * self.ways * (self.settings.shots + self.settings.queries)
+        self.steps_per_epoch = self.settings.steps_per_epoch or max(1, len(images) // per_step)
+        self.to(runtime.device)
+        self.prepare()
+
+    def prepare(self) -> None:
+        self.loader = Loader(self.images, self.learner.network.preprocessing, self.runtime.device)
+
+    def tuned_layers(self) -> Iterator[nn.Parameter]:
+        return self.learner.network.backbone.parameters()
+
+    def features(self, indices: Tensor, text: Tensor | None, seed: list[int]) -> Tensor:
+        images = self.loader.random(indices, self.settings.augment, seed)
+        self.learner.network.train(torch.is_grad_enabled())  # A probe must not move BatchNorm's statistics.
+        with self.runtime.autocast():
+            return self.learner.network(images, text)
+
+    def optimizers(self) -> list[Optimizer]:
+        settings, prompt, text = self.settings, self.learner.network.prompt, self.learner.text
+        named = list(prompt.named_parameters()) if prompt else []
+        groups = [
+            ([weight for name, weight in named if not name.startswith("channel.mlp")], settings.lr),
+            (
+                [weight for name, weight in named if name.startswith("channel.mlp")],
+                settings.channel_lr or settings.backbone_lr,
+            ),
+            (list(self.tuned_layers()), settings.backbone_lr),
+            (list(text.parameters()) if text else [], settings.lr),
+        ]
+        return [adamw(groups, settings.weight_decay)]
+
+    def loss(self, step: int) -> Tensor:
+        text = self.learner.text
+        return self._episode_loss([self.seed, step]) + (text.loss() if text else 0)
+
+    def end_epoch(self, epochs_left: int) -> None:
+        @torch.no_grad()
+        def probe_loss() -> float:
+            return (
+                sum(self._episode_loss([self.seed, step]).item() for step in range(_PROBE_STEPS))
+                / _PROBE_STEPS
+            )
+
+        if self.learner.text:
+            self.learner.text.end_epoch(epochs_left, probe_loss)
+
+    def _episode_loss(self, seed: list[int]) -> Tensor:
+        shape = (self.ways, self.settings.shots, self.settings.queries, self.settings.episodes_per_step)
+        episodes = sample_episodes(self.images, *shape, seed)
+        support = self.features(episodes.support.flatten(), self._support_text(episodes), [*seed, 1])
+        query = self.features(episodes.query.flatten(), None, [*seed, 2])
+        logits = prototype(
+            support.unflatten(0, episodes.support.shape), query.unflatten(0, episodes.query.shape)
+        )
+        answers = beside(logits, episodes.answers.numpy())
+        return F.cross_entropy(logits.mT / self.settings.temperature, answers)
+
+    def _support_text(self, episodes: Episodes) -> Tensor | None:
+        if self.learner.text is None:
+            return None
+        labels, places = episodes.classes.unique(return_inverse=True)
+        vectors = self.learner.text([self.images.classes[label] for label in labels.tolist()])
+        return vectors[beside(vectors, places.numpy().repeat(self.settings.shots))]
+
+
+class CachedMetatraining(Metatraining):
+    """The trunk is frozen, so its output for a few views of each image is computed once."""
+
+    def prepare(self) -> None:
+        settings, network = self.settings, self.learner.network
+        self.images = self.images.capped(max(settings.cached_images, settings.shots + settings.queries))
+        network.backbone.requires_grad_(False)
+        for weight in self.tuned_layers():
+            weight.requires_grad_(True)
+
+        embedder = Embedder(network, self.images, self.runtime, settings.augment, self.seed)
+        everything = torch.arange(len(self.images))
+        views = [embedder.all_tokens(everything, view) for view in range(settings.cached_views)]
+        self.tokens = torch.cat(views)  # (views × images, tokens, width)
+        self.plain = None
+        if settings.tune != "tail":  # Nothing that a query passes through changes.
+            batches = self.tokens.split(embedder.batch_size)
+            [self.plain] = embedder.finish(batches, everything.repeat(settings.cached_views), [None])
+
+    def tuned_layers(self) -> Iterator[nn.Parameter]:
+        network = self.learner.network
+        layers = network.tail_layers if self.settings.tune == "tail" else network.support_tail
+        return layers.parameters() if layers else iter(())
+
+    def features(self, indices: Tensor, text: Tensor | None, seed: list[int]) -> Tensor:
+        views = np.random.default_rng(seed).integers(self.settings.cached_views, size=len(indices))
+        rows = beside(self.tokens, views * len(self.images) + indices.numpy())
+        if text is None and self.plain is not None:
+            return self.plain[rows]
+        with self.runtime.autocast():
+            return self.learner.network.tail(self.tokens[rows], text)

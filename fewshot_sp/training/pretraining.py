@@ -1,0 +1,63 @@
+"""Pre-training: cross-entropy over the base classes."""
+
+import functools
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from episodes.augment.draws import beside
+from episodes.image_set import ImageSet
+from episodes.loader import Loader
+from fewshot_sp.config import PretrainSettings
+from fewshot_sp.learner import Learner
+from fewshot_sp.runtime import Runtime
+from fewshot_sp.training.objective import Objective
+from fewshot_sp.training.optimizers import Muon, adamw
+
+
+class Pretraining(Objective):
+    settings: PretrainSettings
+
+    def __init__(self, learner: Learner, images: ImageSet, runtime: Runtime) -> None:
+        super().__init__()
+        self.learner, self.images, self.runtime = learner, images, runtime
+        self.settings, self.seed = learner.config.pretrain, learner.config.seed
+        self.classifier = nn.Linear(learner.network.backbone.width, len(images.classes))
+        nn.init.trunc_normal_(self.classifier.weight, std=0.02)
+        nn.init.zeros_(self.classifier.bias)
+        self.loader = Loader(images, learner.network.preprocessing, runtime.device)
+        self.distinct = min(len(images), max(1, self.settings.batch_size // self.settings.repeats))
+        self.steps_per_epoch = len(images) // self.distinct
+        self.order = functools.lru_cache(1)(self._order)
+        self.to(runtime.device)
+
+    def optimizers(self) -> list[Optimizer]:
+        lr, muon_lr, decay = self.settings.lr, self.settings.muon_lr, self.settings.weight_decay
+        if muon_lr is None:
+            return [adamw([(self.parameters(), lr)], decay)]
+
+        def is_hidden_matrix(name: str, weight: Tensor) -> bool:
+            return weight.ndim == 4 and "position" not in name and weight.shape[1] != 3
+
+        matrices = [weight for name, weight in self.named_parameters() if is_hidden_matrix(name, weight)]
+        others = [weight for name, weight in self.named_parameters() if not is_hidden_matrix(name, weight)]
+        dtype = torch.bfloat16 if self.runtime.precision == "bf16" else torch.float32
+        return [adamw([(others, lr)], decay), Muon(matrices, muon_lr, decay, dtype)]
+
+    def loss(self, step: int) -> Tensor:
+        epoch, number = divmod(step, self.steps_per_epoch)
+        indices = np.tile(self.order(epoch)[number * self.distinct :][: self.distinct], self.settings.repeats)
+        batch = self.loader.random(torch.from_numpy(indices), self.settings.augment, [self.seed, step])
+        self.train()
+        with self.runtime.autocast():
+            features = self.learner.network(batch)
+        labels = beside(batch, self.images.labels[indices])
+        return F.cross_entropy(
+            self.classifier(features), labels, label_smoothing=self.settings.label_smoothing
+        )
+
+    def _order(self, epoch: int) -> np.ndarray:
+        return np.random.RandomState([self.seed, epoch]).permutation(len(self.images))

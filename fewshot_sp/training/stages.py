@@ -1,0 +1,164 @@
+"""`fsp pretrain` and `fsp metatrain`: check everything, then start, resume or repeat a stage of a run."""
+
+import functools
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from episodes.benchmarks import benchmarks
+from episodes.cache import digest
+from episodes.dataset import Dataset, open_dataset
+from episodes.errors import UserError, some
+from episodes.settings import Split
+from fewshot_sp.config import Config
+from fewshot_sp.config_files import to_flat
+from fewshot_sp.learner import Learner
+from fewshot_sp.models.weights import save_weights, state_digest
+from fewshot_sp.recipes import updated
+from fewshot_sp.runs import DEFAULT_RUN, Run, Stage, StageRecord, read_json, write_json
+from fewshot_sp.runtime import Runtime
+from fewshot_sp.seen import merged, seen_in
+from fewshot_sp.training.loop import Trainer
+from fewshot_sp.training.metatraining import CachedMetatraining, Metatraining
+from fewshot_sp.training.objective import Objective
+from fewshot_sp.training.pretraining import Pretraining
+from fewshot_sp.training.start import Start
+from fewshot_sp.training.validation import Validator
+
+log = logging.getLogger(__name__)
+
+# The settings that each stage's weights depend on. The data is compared by its content instead.
+_DEPENDS_ON = {
+    "pretrain": ("seed", "model.", "pretrain.", "validation."),
+    "metatrain": ("seed", "model.", "prompt.", "text.", "metatrain.", "validation."),
+}
+
+
+def train_stage(
+    name: str,
+    run: str | Path = DEFAULT_RUN,
+    *,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    init: str | Path | None = None,
+    dataset: Dataset | None = None,
+    device: str = "auto",
+    max_steps: int | None = None,
+    validate: bool = True,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Trains one stage and returns its summary. `settings` maps dotted keys to values, as --set does."""
+    folder, is_meta = Run(run), name == "metatrain"
+    folder.require_free()
+    stage = folder.metatrain if is_meta else folder.pretrain
+    start = Start.find(folder, stage, config, settings or {}, init, dataset)
+    runtime = Runtime.choose(device, start.config.precision)
+    dataset = dataset or open_dataset(start.config.data)
+    resolved = _with_class_split(start.config, dataset)
+    shots = resolved.metatrain.shots if is_meta else 1
+    _check_data(dataset, resolved, is_meta, validate)
+    learner = start.learner(resolved, dataset, with_text=is_meta)
+    record = _record(learner, start, dataset, validate)
+
+    with folder.writing():
+        if overwrite:
+            folder.discard(stage)
+        if stage.started:
+            _require_same(stage, resolved, record)
+        if stage.finished:
+            log.info("%s is already trained. Pass --overwrite to train it again.", stage.path)
+            return read_json(stage.path / "summary.json")
+        stage.start(resolved, record)
+        if learner.text:
+            learner.text.save(stage.path)
+
+        frozen_trunk = is_meta and resolved.metatrain.tune != "backbone"
+        kind = CachedMetatraining if frozen_trunk else Metatraining if is_meta else Pretraining
+        log.info("Training on %s, with %s in %s.", dataset.title, runtime.device, runtime.precision)
+        torch.manual_seed(resolved.seed)
+        objective: Objective = kind(learner, dataset.splits["train"], runtime)
+        validator = (
+            Validator(learner, dataset.splits["val"], runtime, shots, frozen_trunk) if validate else None
+        )
+        trainer = Trainer(objective, learner, stage, validator)
+        progress = trainer.run(max_steps)
+
+        summary = {
+            "run": str(folder.path),
+            "stage": name,
+            "dataset": dataset.title,
+            "steps": progress.step,
+            "finished": progress.step == trainer.steps,
+            "kept_epoch": -(-progress.kept_step // objective.steps_per_epoch),
+            "val_accuracy": progress.kept_accuracy,
+        }
+        assert progress.kept
+        write_json(stage.path / "summary.json", summary)
+        save_weights(progress.kept, learner.network.preprocessing, stage.weights)
+        if summary["finished"]:
+            stage.checkpoint.unlink()
+        return summary
+
+
+pretrain = functools.partial(train_stage, "pretrain")
+metatrain = functools.partial(train_stage, "metatrain")
+
+
+def _with_class_split(config: Config, dataset: Dataset) -> Config:
+    """Records how a user's own classes were split, so that adding some later cannot move any."""
+    if config.data.dataset in ("shapes", *benchmarks()):
+        return config
+    classes = {name: [each.id for each in images.classes] for name, images in dataset.splits.items()}
+    return updated(config, {"data.classes": classes})
+
+
+def _check_data(dataset: Dataset, config: Config, is_meta: bool, validate: bool) -> None:
+    meta = config.metatrain
+    needed: dict[Split, int] = {"train": meta.shots + meta.queries if is_meta else 1}
+    if validate:
+        needed["val"] = (meta.shots if is_meta else 1) + config.validation.queries
+    for split in needed:
+        if (count := len(dataset.splits[split].classes)) < 2:
+            remedy = "Add classes" + (", or pass --no-validate." if split == "val" else ".")
+            raise UserError(f"The {split} split of {dataset.title} has {count} classes and needs 2. {remedy}")
+    dataset.check(needed, later={"test": config.test_shots + config.test.queries})
+
+
+def _record(learner: Learner, start: Start, dataset: Dataset, validate: bool) -> StageRecord:
+    train, val = dataset.splits["train"], dataset.splits["val"]
+    names = [each.name for each in (*train.classes, *val.classes)]
+    return StageRecord(
+        dataset=dataset.title,
+        data_fingerprint=digest(train.fingerprint, val.fingerprint),
+        init=start.init,
+        init_digest=state_digest(learner.network.backbone.state_dict()) if start.weights else None,
+        names_digest=digest(names) if learner.text else None,
+        validated=validate,
+        seen=merged(learner.seen, seen_in(train, "trained"), seen_in(val, "selected") if validate else []),
+    )
+
+
+def _require_same(stage: Stage, config: Config, record: StageRecord) -> None:
+    now, then, earlier = to_flat(config), to_flat(stage.config()), stage.record()
+    changes = [
+        f"{key} was {then[key]}, not {value}"
+        for key, value in now.items()
+        if key.startswith(_DEPENDS_ON[stage.path.name]) and value != then[key]
+    ]
+    others = {
+        "data_fingerprint": "the images differ",
+        "init_digest": "the starting weights differ",
+        "names_digest": "the class names differ",
+        "validated": "--no-validate differs",
+    }
+    changes += [text for key, text in others.items() if getattr(record, key) != getattr(earlier, key)]
+    if changes:
+        run = stage.path.parent
+        branch = f" (--init {run} keeps its pre-training)" if stage.path.name == "metatrain" else ""
+        raise UserError(
+            f"{stage.path} was trained otherwise: {some(changes, 5)}.\n"
+            f"Use a new --run{branch}, or pass --overwrite to discard it."
+        )
