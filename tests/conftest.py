@@ -1,0 +1,114 @@
+import itertools
+import json
+import zipfile
+
+import hypothesis
+import pytest
+from helpers import QUICK, opened, shared
+
+from fewshot_sp.cli import main
+from fewshot_sp.training import metatrain, pretrain
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FSP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("empty-cache")
+    monkeypatch.setenv("FSP_CACHE", str(folder))
+    return folder
+
+
+def _extract(archives, folder, per_class, classes=None):
+    for archive in archives:
+        with zipfile.ZipFile(archive) as opened_archive:
+            names = sorted(name for name in opened_archive.namelist() if not name.endswith("/"))
+            groups = itertools.groupby(names, key=lambda name: name.split("/")[0])
+            for _, files in itertools.islice(groups, classes):
+                opened_archive.extractall(folder, list(files)[:per_class])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cifar(tmp_path_factory):
+    """Eight real images of each of CIFAR-100's classes."""
+    return _extract(sorted(shared("data/cifar100").glob("*.zip")), tmp_path_factory.mktemp("cifar"), 8)
+
+
+@pytest.fixture(scope="session")
+def caltech(tmp_path_factory):
+    """Six real photos of each of 16 classes."""
+    return _extract([shared("data/caltech101.zip")], tmp_path_factory.mktemp("caltech"), 6, classes=16)
+
+
+@pytest.fixture(scope="session")
+def cifar_fs(cifar):
+    return opened(cifar, dataset="cifar-fs")
+
+
+@pytest.fixture(scope="session")
+def clip_vectors():
+    return shared("data/text/clip-vit-b32-cifar100.npz")
+
+
+@pytest.fixture(scope="session")
+def pretrained(cifar, tmp_path_factory):
+    run = tmp_path_factory.mktemp("pretrained")
+    pretrain(run, config="cifar-fs-cpu", settings=QUICK | {"data.path": cifar})
+    return run
+
+
+@pytest.fixture(scope="session")
+def prompted(pretrained, clip_vectors, tmp_path_factory):
+    run = tmp_path_factory.mktemp("prompted")
+    metatrain(run, init=pretrained, settings={"text.encoder": clip_vectors})
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory):
+    """A real CLIPModel, small and with random weights, whose tokenizer spells words out."""
+    import torch
+    from tokenizers.pre_tokenizers import ByteLevel
+    from transformers import CLIPConfig, CLIPModel, CLIPTokenizer
+
+    folder = tmp_path_factory.mktemp("clip")
+    letters = sorted(ByteLevel.alphabet())
+    tokens = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
+    (folder / "vocab.json").write_text(json.dumps({token: number for number, token in enumerate(tokens)}))
+    (folder / "merges.txt").write_text("#version: 0.2\n")
+    CLIPTokenizer.from_pretrained(folder).save_pretrained(folder)
+    tower = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    ids = {"bos_token_id": len(tokens) - 2, "eos_token_id": len(tokens) - 1, "pad_token_id": len(tokens) - 1}
+    config = CLIPConfig(
+        text_config=tower | ids | {"vocab_size": len(tokens)},
+        vision_config=tower | {"image_size": 32, "patch_size": 8},
+        projection_dim=24,
+    )
+    torch.manual_seed(0)
+    CLIPModel(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def fsp(capsys):
+    """Runs a command in this process, and returns its JSON result or, if it `fails`, its message."""
+
+    def run(*arguments, fails=False):
+        capsys.readouterr()
+        status = main([*map(str, arguments), "--json"])
+        out, err = capsys.readouterr()
+        assert status == (2 if fails else 0), err
+        return err if fails else json.loads(out)
+
+    return run

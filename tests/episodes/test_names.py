@@ -1,0 +1,80 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from episodes.errors import UserError
+from episodes.names import ImageClass, name_classes, readable
+
+
+@pytest.mark.parametrize(
+    ("label", "name"),
+    [
+        ("Golden_Retriever", "Golden Retriever"),
+        ("001.Black_footed_Albatross", "Black footed Albatross"),
+        ("n02099601", "golden retriever"),
+        ("n02085620-Chihuahua", "Chihuahua"),
+        ("03_tabby", "tabby"),
+        ("747_jet", "747 jet"),
+        ("3.5_inch_disk", "3.5 inch disk"),
+        ("柴犬", "柴犬"),
+        ("cafe\u0301", "café"),
+        ("17", ""),
+        ("class_017", ""),
+        ("n99999999", ""),
+    ],
+)
+def test_names_from_labels(label, name):
+    assert readable(label) == name
+
+
+words = st.text(st.sampled_from("abXYé猫,;\"'|"), min_size=1, max_size=6).map(lambda text: f"x{text}")
+
+
+@given(
+    st.lists(st.tuples(words, words), min_size=2, max_size=5),
+    st.sampled_from(",;\t"),
+    st.sampled_from([None, ["class", "name", "description"], [" Folder", "Class Name ", "DESCRIPTION"]]),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from(["utf-8", "utf-8-sig"]),
+    st.booleans(),
+)
+def test_a_table_reads_alike_however_it_is_saved(
+    tmp_path_factory, texts, delimiter, header, end, encoding, untidy
+):
+    classes = [ImageClass(f"{number:03}", name, about) for number, (name, about) in enumerate(texts)]
+    writer = csv.writer(buffer := io.StringIO(), delimiter=delimiter, lineterminator=end)
+    writer.writerows([["My classes", "", ""], []] * untidy + [header] * bool(header))
+    for each in classes:  # Spreadsheets drop leading zeros.
+        writer.writerows([[int(each.id), each.name, each.description]] + [["", "", ""]] * untidy)
+    path = tmp_path_factory.mktemp("table") / "names.csv"
+    path.write_bytes(buffer.getvalue().encode(encoding))
+    assert name_classes([each.id for each in classes], path) == classes
+
+
+def test_columns_go_by_their_headings_and_rows_may_be_left_out(tmp_path):
+    (tmp_path / "names.csv").write_text("name,notes,class\ntabby cat,mine,CAT\n")
+    assert [each.name for each in name_classes(["cat", "big_dog"], tmp_path / "names.csv")] == [
+        "tabby cat",
+        "big dog",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"class,name\n1,cat\n2,dog\n1,owl\n", "two different rows"),
+        (b"class,name\n1,cat\n22,dog\n", "no row for the classes 2"),
+        (b"class,name\n1,cat\n2,\n", "line 3: the name is empty"),
+        (b"class,name\n1,cat, small\n2,dog\n", "line 2: more than 2 cells"),
+        (b'class,name\n1,"cat\n2,dog\n', "quotation marks"),
+        (b"class,name\n1,caf\xe9\n2,dog\n", "not UTF-8"),
+        (b"", "holds no table"),
+    ],
+)
+def test_bad_tables_are_refused(tmp_path, content, message):
+    (tmp_path / "names.csv").write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        name_classes(["1", "2"], tmp_path / "names.csv")

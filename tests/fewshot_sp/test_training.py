@@ -1,0 +1,206 @@
+import json
+import os
+import shutil
+import signal
+
+import pytest
+import torch
+from helpers import QUICK, noise, png
+from safetensors.torch import load_file
+
+from episodes.benchmarks import benchmarks
+from episodes.errors import UserError
+from fewshot_sp.evaluation import evaluate
+from fewshot_sp.runs import Run
+from fewshot_sp.training import metatrain, pretrain
+from fewshot_sp.training.loop import Trainer
+from fewshot_sp.training.validation import Validator
+
+
+def weights(run, stage):
+    return load_file(run / stage / "weights.safetensors")
+
+
+def changed(first, second):
+    return {key for key in first if not torch.equal(first[key], second[key])}
+
+
+@pytest.fixture
+def pretrain_cifar(cifar):
+    def run(folder, settings=None, **options):
+        return pretrain(
+            folder, config="cifar-fs-cpu", settings=QUICK | {"data.path": cifar} | (settings or {}), **options
+        )
+
+    return run
+
+
+@pytest.fixture
+def metatrain_cifar(pretrained, clip_vectors):
+    def run(folder, settings=None, **options):
+        return metatrain(
+            folder, init=pretrained, settings={"text.encoder": clip_vectors} | (settings or {}), **options
+        )
+
+    return run
+
+
+def test_pretraining_learns_and_records(pretrained):
+    stage = pretrained / "pretrain"
+    first, second = map(json.loads, (stage / "metrics.jsonl").read_text().splitlines())
+    assert second["loss"] < first["loss"] - 0.1
+    assert list((stage / "tensorboard").iterdir())
+    assert json.loads((pretrained / "run.json").read_text()) == {"format": 1}
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(pretrain_cifar, pretrained, tmp_path, monkeypatch):
+    assert not pretrain_cifar(tmp_path, max_steps=5)["finished"]
+    step = Trainer.step
+
+    def step_then_signal(self):
+        step(self)
+        if self.progress.step == 19:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(Trainer, "step", step_then_signal)
+    with pytest.raises(KeyboardInterrupt):
+        pretrain(tmp_path)
+    assert pretrain(tmp_path)["finished"]
+    assert not changed(weights(tmp_path, "pretrain"), weights(pretrained, "pretrain"))
+    assert (tmp_path / "pretrain/metrics.jsonl").read_text() == (
+        pretrained / "pretrain/metrics.jsonl"
+    ).read_text()
+
+
+def test_metatraining_resumes_to_the_same_weights(metatrain_cifar, prompted, tmp_path):
+    metatrain_cifar(tmp_path, max_steps=4)
+    metatrain(tmp_path)
+    assert not changed(weights(tmp_path, "metatrain"), weights(prompted, "metatrain"))
+
+
+def test_test_classes_have_no_effect_on_training(
+    pretrain_cifar, pretrained, prompted, cifar, clip_vectors, tmp_path
+):
+    data, run = shutil.copytree(cifar, tmp_path / "data"), tmp_path / "run"
+    for name in benchmarks()["cifar-fs"].classes["test"]:
+        for number, file in enumerate((data / name).iterdir()):
+            file.write_bytes(png(noise(number)) if number else b"unreadable")
+    pretrain_cifar(run, {"data.path": data})
+    metatrain(run, settings={"text.encoder": clip_vectors})
+    assert not changed(weights(run, "pretrain"), weights(pretrained, "pretrain"))
+    assert not changed(weights(run, "metatrain"), weights(prompted, "metatrain"))
+    with pytest.raises(UserError, match="corrupt"):
+        evaluate(run)
+
+
+@pytest.mark.parametrize(("keep", "epoch"), [("best", 2), ("last", 3)])
+def test_the_epoch_is_chosen_on_validation_classes(metatrain_cifar, tmp_path, monkeypatch, keep, epoch):
+    scores, prompts = iter([50.0, 70.0, 60.0]), []
+
+    def validate(self):
+        assert [each.id for each in self.images.classes] == benchmarks()["cifar-fs"].classes["val"]
+        prompts.append(self.learner.network.prompt.spatial[0].weight.detach().clone())
+        return next(scores)
+
+    monkeypatch.setattr(Validator, "__call__", validate)
+    assert metatrain_cifar(tmp_path, {"metatrain.epochs": 3, "metatrain.keep": keep})["kept_epoch"] == epoch
+    assert torch.equal(weights(tmp_path, "metatrain")["network.prompt.spatial.0.weight"], prompts[epoch - 1])
+
+
+@pytest.mark.parametrize(
+    ("tune", "trunk", "tail"),
+    [
+        ("backbone", True, True),
+        ("tail", False, True),
+        ("support-tail", False, False),
+        ("prompt", False, False),
+    ],
+)
+def test_only_what_is_tuned_changes(metatrain_cifar, pretrained, tmp_path, tune, trunk, tail):
+    metatrain_cifar(
+        tmp_path, {"metatrain.tune": tune, "metatrain.shots": 2, "metatrain.episodes_per_step": 2}
+    )
+    before, after = weights(pretrained, "pretrain"), weights(tmp_path, "metatrain")
+    moved, last = changed(before, after), "stage3_1.reduce"
+    assert any("stem" in key for key in moved) == trunk
+    assert any("running_mean" in key for key in moved) == trunk
+    assert (f"network.backbone.layers.{last}" in moved) == tail
+    if tune == "support-tail":
+        assert not torch.equal(
+            after[f"network.support_tail.{last}"], after[f"network.backbone.layers.{last}"]
+        )
+    assert evaluate(tmp_path, settings={"test.views": 2})["shots"] == 2
+
+
+def test_the_published_recipe_runs_in_bf16(cifar, clip_vectors, tmp_path):
+    settings = QUICK | {
+        "data.path": cifar,
+        "model.image_size": 32,
+        "precision": "bf16",
+        "pretrain.batch_size": 4,
+    }
+    pretrain(tmp_path, config="cifar-fs", settings=settings, max_steps=1, validate=False)
+    metatrain(
+        tmp_path, settings={"text.encoder": clip_vectors, "metatrain.ways": 2}, max_steps=1, validate=False
+    )
+    assert evaluate(tmp_path, settings={"test.episodes": 2, "test.ways": 2})["precision"] == "bf16"
+
+
+def test_metatraining_without_text(metatrain_cifar, tmp_path):
+    metatrain_cifar(tmp_path, {"text.encoder": "none"})
+    assert evaluate(tmp_path)["text_encoder"] is None
+
+
+def test_other_settings_need_a_new_run_or_overwrite(pretrained, clip_vectors, tmp_path):
+    run = shutil.copytree(pretrained, tmp_path / "run")
+    metatrain(run, settings={"text.encoder": clip_vectors})
+    written = (run / "pretrain/weights.safetensors").stat().st_mtime_ns
+    assert pretrain(run)["finished"]
+    with pytest.raises(UserError, match="pretrain.epochs was 2, not 1"):
+        pretrain(run, settings={"pretrain.epochs": 1})
+    with pytest.raises(UserError, match="does not exist"):  # A mistake must not cost the old weights.
+        pretrain(run, settings={"data.path": tmp_path / "typo"}, overwrite=True)
+    assert (run / "pretrain/weights.safetensors").stat().st_mtime_ns == written
+    assert pretrain(run, settings={"pretrain.epochs": 1}, overwrite=True)["steps"] == 16
+    assert not (run / "metatrain").exists()
+
+
+def test_changed_images_do_not_resume(pretrain_cifar, cifar, tmp_path):
+    data = shutil.copytree(cifar, tmp_path / "data")
+    pretrain_cifar(tmp_path / "run", {"data.path": data}, max_steps=1, validate=False)
+    min((data / "apple").iterdir()).write_bytes(png(noise(0)))
+    with pytest.raises(UserError, match="the images differ"):
+        pretrain(tmp_path / "run", validate=False)
+
+
+def test_a_folder_of_other_files_is_no_run(pretrain_cifar, tmp_path):
+    (tmp_path / "pretrain").mkdir()
+    with pytest.raises(UserError, match="not a run's"):
+        pretrain_cifar(tmp_path, overwrite=True)
+    assert (tmp_path / "pretrain").exists()
+
+
+def test_one_process_trains_in_a_run(pretrain_cifar, tmp_path):
+    with Run(tmp_path).writing(), pytest.raises(UserError, match="Another process"):
+        pretrain_cifar(tmp_path)
+
+
+def test_a_later_format_is_refused(tmp_path):
+    (tmp_path / "run.json").write_text('{"format": 99}')
+    with pytest.raises(UserError, match="Upgrade"):
+        evaluate(tmp_path)
+
+
+def test_a_diverged_run_saves_no_weights(pretrain_cifar, tmp_path):
+    with pytest.raises(UserError, match="no longer finite"):
+        pretrain_cifar(tmp_path, {"pretrain.lr": 1e30}, max_steps=4)
+    assert not (tmp_path / "pretrain/weights.safetensors").exists()
+
+
+def test_a_runs_split_survives_new_classes(caltech, cifar, tmp_path):
+    data, run = shutil.copytree(caltech, tmp_path / "data"), tmp_path / "run"
+    pretrain(run, settings=QUICK | {"data.path": data}, max_steps=1)
+    before = evaluate(run)
+    for name in ("apple", "bed", "fox", "man", "rose", "tank"):
+        shutil.copytree(cifar / name, data / name)
+    assert evaluate(run, settings={"data.path": data}) == before
