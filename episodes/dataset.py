@@ -22,6 +22,8 @@ from episodes.store import ImageStore, pack
 
 log = logging.getLogger(__name__)
 
+_REPEATS_LISTED = 50
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -34,6 +36,11 @@ class Dataset:
     @property
     def classes(self) -> list[ImageClass]:
         return [image_class for images in self.splits.values() for image_class in images.classes]
+
+    def pooled(self) -> ImageSet:
+        """Every class, whatever its split."""
+        rows = {each: rows for images in self.splits.values() for each, rows in images.by_class()}
+        return ImageSet(self.splits["test"].store, rows)
 
     def problems(self, split: Split, images_per_class: int) -> list[str]:
         images = self.splits[split]
@@ -167,10 +174,13 @@ def _repeated_images(store: ImageStore, splits: dict[Split, ImageSet]) -> list[s
     copies = defaultdict(list)
     for split, images in splits.items():
         for row in images.rows[np.isin(images.digests, digests[counts > 1])]:
-            copies[store.digests[row]].append((store.origins[row], (split, store.splits[row])))
+            origin = "/".join(Path(store.origins[row]).parts[-3:])
+            copies[store.digests[row]].append((origin, (split, store.splits[row])))
     groups = [
         " = ".join(origin for origin, _ in group)
         for group in copies.values()
         if len({place for _, place in group}) > 1
     ]
-    return [f"Identical images lie in two splits ({len(groups)}): {some(groups, 20)}."] if groups else []
+    listing = "".join(f"\n  {group}" for group in groups[:_REPEATS_LISTED])
+    more = "\n  …" * (len(groups) > _REPEATS_LISTED)
+    return [f"Identical images lie in two splits, {len(groups)} in all:{listing}{more}"] if groups else []

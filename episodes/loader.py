@@ -1,6 +1,6 @@
 """Image indices in, normalised batches on the device out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -63,8 +63,22 @@ class Loader:
         shorter_side = ((box[2:] - box[:2]) * self.images.store.sizes[row, ::-1]).min()
         # Twice the pixels needed leaves the resampling to the filter rather than to the JPEG decoder.
         photo = self.images.store.image(row, scale=2 * size / shorter_side)
-        resample = Image.Resampling[self.preprocessing.interpolation.upper()]
-        return np.asarray(photo.resize((size, size), resample, tuple(box * (photo.size * 2))))
+        return crop_photo(photo, box, self.preprocessing)
+
+
+def crop_photo(photo: Image.Image, box: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    resample = Image.Resampling[preprocessing.interpolation.upper()]
+    return np.asarray(photo.resize((preprocessing.size,) * 2, resample, tuple(box * (photo.size * 2))))
+
+
+def centre_crops(photos: Iterable[Image.Image], preprocessing: Preprocessing) -> Tensor:
+    """A normalised batch of images that are in no store."""
+    crops = [
+        crop_photo(photo, centre_boxes(np.array([photo.size[::-1]]), preprocessing)[0], preprocessing)
+        for photo in photos
+    ]
+    pixels = torch.from_numpy(np.stack(crops)) / 255
+    return ((pixels - torch.tensor(preprocessing.mean)) / torch.tensor(preprocessing.std)).permute(0, 3, 1, 2)
 
 
 def _resident(images: ImageSet, device: torch.device) -> Tensor | None:

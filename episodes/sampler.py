@@ -47,3 +47,9 @@ def sample_episodes(
     query, support = torch.from_numpy(drawn).split([queries, shots], dim=2)
     answers = torch.arange(ways).repeat_interleave(queries).expand(count, -1)
     return Episodes(torch.from_numpy(classes), support, query.flatten(1), answers)
+
+
+def derangement(count: int, seed: int) -> np.ndarray:
+    """A permutation that moves everything: one random cycle."""
+    order = np.random.RandomState(seed).permutation(count)
+    return np.roll(order, 1)[np.argsort(order)]

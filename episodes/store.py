@@ -4,22 +4,24 @@ import functools
 import hashlib
 import itertools
 import json
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from loky import cpu_count, get_reusable_executor
 from PIL import Image
 
 from episodes.cache import cached_folder, digest
-from episodes.decoding import HAS_HEIC, decode
+from episodes.decoding import HAS_HEIC, Content, decode
 from episodes.errors import UserError
 from episodes.progress import progress
 from episodes.settings import Split
 from episodes.sources.base import Record, Source
 
 MAX_ARRAY_SIDE = 128
+_BATCH = 1024
 _FORMAT = 1
 
 
@@ -53,13 +55,13 @@ def pack(source: Source, wanted: Callable[[str], bool] = lambda label: True, sco
     """Packs the images whose label is `wanted`. `scope` names that choice in the cache key."""
     is_wanted = functools.cache(wanted)
 
-    def decoded() -> Iterator[tuple[Record, np.ndarray | UserError]]:
+    def checked() -> Iterator[tuple[Record, _Checked | UserError]]:
         records = progress(source.records(), "Reading images", total=source.count, unit="image")
-        return _decoded(record for record in records if is_wanted(record.label))
+        return _checked(record for record in records if is_wanted(record.label))
 
     def fill(folder: Path) -> None:
-        if not _write(decoded(), folder, as_array=True):
-            _write(decoded(), folder, as_array=False)
+        if not _write(checked(), folder, as_array=True):
+            _write(checked(), folder, as_array=False)
 
     key = digest(_FORMAT, HAS_HEIC, source.layout, source.stamp, scope)
     return ImageStore(cached_folder("images", key, fill))
@@ -67,46 +69,60 @@ def pack(source: Source, wanted: Callable[[str], bool] = lambda label: True, sco
 
 @functools.cache
 def decoding_threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(16, os.cpu_count() or 1))
+    return ThreadPoolExecutor(min(16, cpu_count()))
 
 
-def _decoded(records: Iterable[Record]) -> Iterator[tuple[Record, np.ndarray | UserError]]:
-    def read(record: Record) -> np.ndarray | UserError:
-        try:
-            content = record.content
-            return content if isinstance(content, np.ndarray) else np.asarray(decode(content))
-        except UserError as error:
-            return error
-
-    remaining, large = iter(records), False
-    while chunk := list(itertools.islice(remaining, 32)):
-        # Decoders release the interpreter's lock, which pays only when there is much to decode.
-        images = (decoding_threads().map if large else map)(read, chunk)
-        for record, image in zip(chunk, images, strict=True):
-            large = isinstance(image, np.ndarray) and max(image.shape) > 64
-            yield record, image
+class _Checked(NamedTuple):
+    digest: int
+    height: int
+    width: int
+    pixels: bytes | None  # Only of an image small enough for the array.
 
 
-def _write(images: Iterable[tuple[Record, np.ndarray | UserError]], folder: Path, as_array: bool) -> bool:
+def _check(content: Content) -> _Checked | UserError:
+    try:
+        image = decode(content)
+    except UserError as error:
+        return error
+    pixels = image.tobytes()
+    identity = int.from_bytes(hashlib.sha256(pixels).digest()[:8])
+    return _Checked(
+        identity, image.height, image.width, pixels if max(image.size) <= MAX_ARRAY_SIDE else None
+    )
+
+
+def _checked(records: Iterable[Record]) -> Iterator[tuple[Record, _Checked | UserError]]:
+    remaining, done = iter(records), 0
+    while batch := list(itertools.islice(remaining, _BATCH)):
+        contents = [record.content for record in batch]
+        if isinstance(contents[0], np.ndarray):
+            results: Iterable[_Checked | UserError] = map(_check, contents)
+        elif done == 0:
+            results = decoding_threads().map(_check, contents)
+        else:  # Small files are parsed mostly in Python, so a long job is worth starting processes for.
+            results = get_reusable_executor(min(16, cpu_count())).map(_check, contents, chunksize=64)
+        yield from zip(batch, results, strict=True)
+        done += len(batch)
+
+
+def _write(images: Iterable[tuple[Record, _Checked | UserError]], folder: Path, as_array: bool) -> bool:
     """False if `as_array` is asked of images that cannot be one array."""
     columns = ("origins", "labels", "splits", "digests", "heights", "widths")
     index: dict[str, list] = {key: [] for key in (*columns, "files", "unreadable")}
-    shape = None
+    size = None
     with (folder / "pixels").open("wb") as array:
         for record, image in images:
             if isinstance(image, UserError):
                 index["unreadable"].append((record.label, f"{record.origin}: {image}"))
                 continue
-            pixels = image.tobytes()
             if as_array:
-                shape = shape or image.shape
-                if image.shape != shape or max(shape) > MAX_ARRAY_SIDE:
+                size = size or (image.height, image.width)
+                if image.pixels is None or (image.height, image.width) != size:
                     return False
-                array.write(pixels)
+                array.write(image.pixels)
             else:
                 index["files"].append(_as_file(record, folder, str(len(index["files"]))))
-            identity = int.from_bytes(hashlib.sha256(pixels).digest()[:8])
-            values = (record.origin, record.label, record.split, identity, *image.shape[:2])
+            values = (record.origin, record.label, record.split, image.digest, image.height, image.width)
             for column, value in zip(columns, values, strict=True):
                 index[column].append(value)
     (folder / "index.json").write_text(json.dumps(index), encoding="utf-8")

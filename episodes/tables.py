@@ -89,8 +89,12 @@ def _headless(
     def filled(row: Row) -> bool:
         return sum(map(bool, row[1])) >= required
 
-    start = text[:_HEADER_SEARCH_CHARACTERS]
-    delimiter = max(_DELIMITERS, key=lambda delimiter: sum(map(filled, _rows(start, delimiter))))
+    def fit(delimiter: str) -> tuple[int, int]:
+        """Where several would serve, the right one is the first on each line."""
+        rows = list(filter(filled, _rows(text[:_HEADER_SEARCH_CHARACTERS], delimiter)))
+        return len(rows), -sum(len(cells[0]) for _, cells in rows)
+
+    delimiter = max(_DELIMITERS, key=fit)
     rows = _rows(text, delimiter, strict=True)
     below_title = next((index for index, row in enumerate(rows) if filled(row)), len(rows))
     return rows[below_title:], {key: place for place, key in enumerate(columns)}, len(columns)

@@ -34,7 +34,7 @@ def test_a_torch_dataset_gives_the_same_images_as_its_files(caltech, transform):
     ours = from_torch(datasets.ImageFolder(caltech, transform), all_test=True).splits["test"]
     files = opened(caltech, all_test=True).splits["test"]
     assert (ours.classes, ours.fingerprint) == (files.classes, files.fingerprint)
-    assert ours.image(5) == files.image(5)
+    assert np.array_equal(ours.image(5), files.image(5))
 
 
 def test_normalised_tensors_are_refused():
