@@ -1,4 +1,4 @@
-"""Every setting, with its type. Training defaults are the published Semantic Prompt recipe."""
+"""Every setting, with its type. Training defaults are the published recipes."""
 
 from typing import Annotated, Literal
 
@@ -33,6 +33,24 @@ class TextSettings(Settings):
     centre: bool = False
 
 
+class KnowledgeSettings(Settings):
+    graph: str = "wordnet"
+    text_model: str = "sentence-transformers/all-mpnet-base-v2"
+    matcher: str = "sentence-transformers/all-MiniLM-L6-v2"
+    matches: dict[str, str] = Field(default_factory=dict)
+    context_tokens: Annotated[int, Field(ge=1, le=64)] | None = None
+    context_words: str | None = None
+    strength: NonNegativeFloat = 0.001
+    blend: NonNegativeFloat = 0
+    definitions: bool = False
+    ancestors: bool = False
+    feature_loss: NonNegativeFloat = 1
+    pruning: Literal["scores", "random", "none"] = "scores"
+    score_epochs: PositiveInt = 5
+    score_decay: Annotated[float, Field(gt=0, le=1)] = 0.8
+    shuffle_entities: bool = False
+
+
 class TrainingSettings(Settings):
     epochs: PositiveInt
     lr: PositiveFloat = 5e-4
@@ -63,9 +81,32 @@ class MetatrainSettings(TrainingSettings):
     tune: Literal["backbone", "tail", "support-tail", "prompt"] = "backbone"
     backbone_lr: PositiveFloat = 1e-6
     channel_lr: PositiveFloat | None = None
+    text_lr: PositiveFloat | None = None
     cached_views: Views = 2
     cached_images: PositiveInt = 200
     augment: Augmentation = Augmentation(min_crop_area=0.08, jitter=0.4, flip=True)
+
+
+class TuneSettings(Settings):
+    method: Literal[
+        "cpkp", "kp", "random-pruning", "no-feature-loss", "coop", "zero-shot", "linear-probe"
+    ] = "cpkp"
+    form: Literal["shr", "spe"] = "shr"
+    backbone: str | None = None
+    shots: Shots = 2
+    seeds: Annotated[int, Field(ge=1, le=100)] = 3
+    split: Literal["val", "test"] = "test"
+    test_images: PositiveInt = 8
+    strengths: list[NonNegativeFloat] = Field(default_factory=list)
+    epochs: PositiveInt | None = None
+    batch_size: PositiveInt = 32
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    lr: PositiveFloat = 0.002
+    weight_decay: NonNegativeFloat = 5e-4
+    views: Views | None = None
+    augment: Augmentation = Augmentation(min_crop_area=0.08, flip=True)
+    ridge: PositiveFloat = 0.1
+    temperature: PositiveFloat = 0.05
 
 
 class ValidationSettings(Settings):
@@ -97,10 +138,12 @@ class Config(Settings):
     model: ModelSettings = ModelSettings()
     prompt: PromptSettings = PromptSettings()
     text: TextSettings = TextSettings()
+    knowledge: KnowledgeSettings = KnowledgeSettings()
     pretrain: PretrainSettings = PretrainSettings()
     metatrain: MetatrainSettings = MetatrainSettings()
     validation: ValidationSettings = ValidationSettings()
     test: TestSettings = TestSettings()
+    tune: TuneSettings = TuneSettings()
 
     @property
     def test_shots(self) -> int:

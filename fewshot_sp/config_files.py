@@ -16,6 +16,15 @@ Flat = dict[str, Any]
 
 _NAMED = Path(__file__).with_name("configs")
 _MAX_CHARACTERS = 1_000_000
+_MAPPINGS = ("data.classes", "knowledge.matches")  # Settings whose keys are the user's.
+_PATHS = ("data.path", "data.class_names")
+_NAMES_OR_PATHS = (
+    "text.model",
+    "knowledge.graph",
+    "knowledge.text_model",
+    "knowledge.matcher",
+    "tune.backbone",
+)
 
 
 class _Loader(yaml.SafeLoader):
@@ -69,11 +78,11 @@ def read_config(name: str | Path, children: tuple[Path, ...] = ()) -> Flat:
 def absolute_paths(settings: Flat, folder: Path) -> Flat:
     """A run must find its files from any working directory."""
     located = dict(settings)
-    for key in ("data.path", "data.class_names", "text.encoder", "text.model"):
+    for key in (*_PATHS, *_NAMES_OR_PATHS, "text.encoder"):
         if (value := settings.get(key)) is not None:
             path = (folder / Path(str(value)).expanduser()).resolve()
-            is_path = key.startswith("data.") or (
-                path.exists() if key == "text.model" else str(value).lower().endswith(".npz")
+            is_path = (
+                key in _PATHS or path.suffix.lower() == ".npz" or (key in _NAMES_OR_PATHS and path.exists())
             )
             located[key] = str(path) if is_path else str(value)
     return located
@@ -83,7 +92,7 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
     flat: Flat = {}
     for key, value in nested.items():
         dotted = f"{prefix}{key}"
-        is_section = isinstance(value, Mapping) and dotted != "data.classes"
+        is_section = isinstance(value, Mapping) and dotted not in _MAPPINGS
         flat |= flatten(value, f"{dotted}.") if is_section else {dotted: value}
     return flat
 

@@ -38,12 +38,11 @@ def inspect_data(
 def _save_sheet(dataset: Dataset, config: Config, path: Path) -> None:
     from episodes.contact_sheet import contact_sheet
     from episodes.sampler import sample_episodes
+    from fewshot_sp.figures import save_figure
 
-    if path.suffix.lower() not in (".png", ".jpg", ".pdf", ".svg"):
-        raise UserError(f"{path} must end in .png, .jpg, .pdf or .svg.")
     images = max(dataset.splits.values(), key=len)
     if str(path.resolve()) in images.store.origins:
         raise UserError(f"{path} is one of the dataset's images. Give the sheet another name.")
     ways = min(config.test.ways, len(images.classes))
     episode = sample_episodes(images, ways, config.test_shots, config.test.queries, 1, config.seed)
-    contact_sheet(images, episode).savefig(path, dpi=120)
+    save_figure(contact_sheet(images, episode), path)

@@ -11,6 +11,7 @@ from episodes.benchmarks import benchmarks
 from episodes.errors import UserError
 from episodes.names import ImageClass
 from fewshot_sp.config import Config
+from fewshot_sp.knowledge import KnowledgeBase, KnowledgeText
 from fewshot_sp.models import Network
 from fewshot_sp.models.weights import load_strictly, read_authors_checkpoint, read_weights, under
 from fewshot_sp.runs import Stage
@@ -34,14 +35,18 @@ class Learner(nn.Module):
 
     @torch.no_grad()
     def class_vectors(self, classes: Sequence[ImageClass]) -> Tensor | None:
-        return None if self.text is None else self.text(classes)
+        return None if self.text is None else self.text.eval()(classes)
 
     @classmethod
     def load(cls, stage: Stage) -> "Learner":
         learner = cls(stage.config(), stage.record().seen)
         state = read_weights(stage.weights)
         if under(state, "text."):
-            text = FixedText.load(learner.config.text, stage.path)
+            text: TextSource
+            if learner.config.text.encoder == "cpkp":
+                text = KnowledgeText.load(learner.config, stage.path)
+            else:
+                text = FixedText.load(learner.config.text, stage.path)
             learner.add_text(text, own_tail=bool(under(state, "network.support_tail.")))
         load_strictly(learner, state, stage.weights)
         return learner.eval()
@@ -68,6 +73,11 @@ class Learner(nn.Module):
 
 def new_text(config: Config, classes: Sequence[ImageClass], base_classes: Sequence[ImageClass]) -> TextSource:
     """The configured source, ready for `classes` and calibrated on those of them that training uses."""
-    text = FixedText.of(config.text, classes)
+    text: TextSource
+    if config.text.encoder == "cpkp":
+        base = KnowledgeBase(config.knowledge, config.text.model or config.knowledge.text_model, config.seed)
+        text = KnowledgeText.of(config, classes, "inductive", config.metatrain.epochs, base)
+    else:
+        text = FixedText.of(config.text, classes)
     text.calibrate(base_classes)
     return text

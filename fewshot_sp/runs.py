@@ -1,10 +1,12 @@
 """Run directories: what each stage records, and what later stages read."""
 
 import json
+import platform
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from episodes.errors import UserError, first_line
 from episodes.settings import Settings
 from episodes.sources.base import entries
 from episodes.tables import read_text
+from fewshot_sp import __version__
 from fewshot_sp.config import Config
 from fewshot_sp.config_files import read_config, to_config, to_yaml
 from fewshot_sp.seen import SeenClass
@@ -130,6 +133,11 @@ def find_stage(path: str | Path, latest: bool) -> Stage:
     if not (stages := Run(path).stages):
         raise UserError(f"{path} holds no trained model. Run `fsp pretrain` first, or name another run.")
     return stages[-1 if latest else 0].require_weights()
+
+
+def versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("torch", "timm", "transformers", "numpy", "pillow")}
+    return {"fewshot-sp": __version__, "python": platform.python_version(), **libraries}
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,10 +1,11 @@
 import itertools
 import json
 import zipfile
+from importlib.util import find_spec
 
 import hypothesis
 import pytest
-from helpers import QUICK, opened, shared
+from helpers import QUICK, opened, shared, unavailable
 
 from fewshot_sp.cli import main
 from fewshot_sp.training import metatrain, pretrain
@@ -98,6 +99,26 @@ def tiny_clip(tmp_path_factory):
     torch.manual_seed(0)
     CLIPModel(config).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_open_clip(tmp_path_factory):
+    """open_clip's ResNet form, small and with random weights."""
+    if not find_spec("open_clip"):
+        unavailable("the open-clip extra is not installed")
+    import open_clip
+    from safetensors.torch import save_model
+
+    folder = tmp_path_factory.mktemp("open-clip")
+    config = {
+        "embed_dim": 24,
+        "vision_cfg": {"image_size": 64, "layers": [1, 1, 1, 1], "width": 8, "patch_size": None},
+        "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 1},
+    }
+    (folder / "tiny.json").write_text(json.dumps(config))
+    open_clip.add_model_config(folder / "tiny.json")
+    save_model(open_clip.create_model("tiny"), folder / "tiny.safetensors")
+    return f"open_clip:tiny/{folder / 'tiny.safetensors'}"
 
 
 @pytest.fixture

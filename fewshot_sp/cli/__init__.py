@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("Stopped. Repeat the command to continue.", status=130)
     print(json.dumps(result) if as_json else report)
-    return 0
+    return 2 if result.get("unreadable") else 0
 
 
 def _fail(message: str, status: int = 2) -> int:

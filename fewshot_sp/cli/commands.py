@@ -1,5 +1,6 @@
 """From parsed arguments to the library function that does the work."""
 
+import inspect
 import pkgutil
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,9 @@ _COMMANDS: dict[str, tuple[str, Callable[[Result], str]]] = {
     "pretrain": ("fewshot_sp.training:pretrain", reports.training),
     "metatrain": ("fewshot_sp.training:metatrain", reports.training),
     "test": ("fewshot_sp.evaluation:evaluate", reports.test),
+    "tune": ("fewshot_sp.tuning:tune", reports.tune),
+    "predict": ("fewshot_sp.prediction:predict", reports.predictions),
+    "plot": ("fewshot_sp.figures:plot", reports.figure),
 }
 
 
@@ -24,10 +28,13 @@ def run_command(name: str, arguments: dict[str, Any]) -> tuple[Result, str]:
     """The result, and the same in words."""
     settings = dict(map(_setting, arguments.pop("set", [])))
     settings |= {key: arguments.pop(key) for key in list(arguments) if "." in key or key == "seed"}
-    if name == "data":
-        arguments.pop("device", None)  # Packing uses none.
-    function, report = _COMMANDS[name]
-    result = pkgutil.resolve_name(function)(settings=settings, **arguments)
+    target, report = _COMMANDS[name]
+    function = pkgutil.resolve_name(target)
+    # The options that every command takes mean nothing to some.
+    accepted = inspect.signature(function).parameters
+    arguments |= {"settings": settings}
+    unused = [key for key in ("settings", "device") if key not in accepted]
+    result = function(**{key: value for key, value in arguments.items() if key not in unused})
     return result, report(result)
 
 

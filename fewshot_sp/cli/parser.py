@@ -33,9 +33,13 @@ def build_parser() -> Parser:
     metatrain = command("metatrain", "train the semantic prompt on episodes")
     _training(metatrain)
     _text(metatrain)
+    _graph(metatrain)
     _episode_shape(metatrain, "metatrain")
 
     _test(command("test", "measure accuracy on episodes of unseen classes", seed="test.seed"))
+    _tune(command("tune", "CPKP's own protocol: tune prompts on K shots of every class"))
+    _predict(command("predict", "label images, given a run and a few examples of each class"))
+    _plot(command("plot", "draw what a knowledge prompt has learnt"))
     return parser
 
 
@@ -80,7 +84,12 @@ def _model(parser: Parser) -> None:
 
 def _text(parser: Parser) -> None:
     add = parser.add_argument
-    add("--text-encoder", dest="text.encoder", metavar="NAME", help="clip, sbert, glove, none or FILE.npz")
+    add(
+        "--text-encoder",
+        dest="text.encoder",
+        metavar="NAME",
+        help="clip, sbert, glove, cpkp, none or FILE.npz",
+    )
     add("--text-model", dest="text.model", metavar="ID|PATH", help="the encoder's hub id or local path")
 
 
@@ -95,9 +104,13 @@ def _training(parser: Parser) -> None:
     _data(parser)
     _model(parser)
     _overwrite(parser)
+    _limits(parser)
+
+
+def _limits(parser: Parser) -> None:
     add = parser.add_argument
     add("--max-steps", type=_positive, metavar="N", help="stop and save once N steps are done in all")
-    add("--no-validate", dest="validate", action="store_false", help="keep the last epoch, not the best")
+    add("--no-validate", dest="validate", action="store_false", help="choose nothing on validation data")
 
 
 def _test(parser: Parser) -> None:
@@ -110,6 +123,45 @@ def _test(parser: Parser) -> None:
     add("--split", dest="test.split", choices=["val", "test"], help="which classes (default: test)")
     add("--names", dest="test.names", choices=["true", "none", "shuffled"], help="the controls for text")
     add("--head", dest="test.head", choices=["prototype", "logistic"], help="the classifier")
+
+
+def _graph(parser: Parser) -> None:
+    about = "wordnet (default), a WordNet folder, or a file of triples"
+    parser.add_argument("--graph", dest="knowledge.graph", metavar="NAME|PATH", help=about)
+
+
+def _tune(parser: Parser) -> None:
+    _data(parser)
+    _graph(parser)
+    _limits(parser)
+    add = parser.add_argument
+    methods = ["cpkp", "kp", "random-pruning", "no-feature-loss", "coop", "zero-shot", "linear-probe"]
+    add("--method", dest="tune.method", choices=methods, help="default: cpkp")
+    add("--form", dest="tune.form", choices=["shr", "spe"], help="shared (default) or label-specific prompts")
+    add("--shots", dest="tune.shots", type=int, metavar="K", help="training images a class")
+    add("--split", dest="tune.split", choices=["val", "test"], help="which images to score (default: test)")
+    add("--backbone", dest="tune.backbone", metavar="ID|PATH", help="the image encoder (default: CLIP's)")
+    add("--text-model", dest="text.model", metavar="ID|PATH", help="a CLIP model, or a sentence encoder")
+    add("--run", metavar="DIR", help="where results are kept (default: runs/tune)")
+
+
+def _predict(parser: Parser) -> None:
+    add = parser.add_argument
+    add("images", nargs="+", metavar="IMAGE|DIR")
+    add("--support", required=True, metavar="DIR", help="labelled examples, in any layout that --data takes")
+    add("--run", required=True, metavar="DIR", help="the run whose network and prompts are used")
+    add("--class-names", metavar="FILE", help="a table of class, name, description")
+    add("--top", type=_positive, metavar="K", help="also list the K likeliest classes")
+    add("--out", metavar="FILE.csv", help="also write the predictions there")
+
+
+def _plot(parser: Parser) -> None:
+    add = parser.add_argument
+    add("kind", choices=["knowledge"])
+    add("--run", metavar="DIR", help="a run trained with cpkp, or one of `fsp tune`'s result folders")
+    add("--against", metavar="DIR", help="another, whose feature correlation is drawn beside this one's")
+    add("--class", dest="image_class", metavar="NAME", help="whose subgraph to draw")
+    add("--out", metavar="FILE", help="PNG, SVG or PDF (default: knowledge.png)")
 
 
 def _positive(text: str) -> int:

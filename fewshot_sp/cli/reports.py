@@ -43,6 +43,34 @@ def demo(results: Result) -> str:
     )
 
 
+def tune(result: Result) -> str:
+    spread = (
+        ""
+        if result["std"] is None
+        else f" ± {result['std']:.2f} (deviation over {len(result['seeds'])} seeds)"
+    )
+    task = (
+        f"{result['classes']} classes, {result['shots']} shots, {result['images']:,} {result['split']} images"
+    )
+    lines = [f"{result['dataset']}, {task}", f"  {result['method']}: {result['accuracy']:.2f}%{spread}"]
+    if result["unpruned_accuracy"] is not None:
+        lines.append(f"  the same prompts unpruned: {result['unpruned_accuracy']:.2f}%")
+    return "\n".join([*lines, f"Kept in {result['folder']}"])
+
+
+def predictions(result: Result) -> str:
+    def answer(row: Result) -> str:
+        if "error" in row:
+            return f"unreadable: {row['error']}"
+        return "  ".join(f"{each['label']} {each['probability']:.1%}" for each in row.get("top", [row]))
+
+    return "\n".join(f"{row['path']}  {answer(row)}" for row in result["predictions"])
+
+
+def figure(result: Result) -> str:
+    return f"Saved {result['out']}"
+
+
 def _task(result: Result) -> str:
     shape = f"{result['ways']}-way {result['shots']}-shot, {result['episodes']:,} episodes"
     return f"{result['dataset']}, {result['split']} classes, {shape}"

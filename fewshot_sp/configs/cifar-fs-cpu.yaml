@@ -19,14 +19,17 @@ pretrain:
   validate_every: 2
   label_smoothing: 0.1
   augment: {min_crop_area: null, shift: 0.1, flip: true, randaugment: 0, cutout: 0}
+knowledge:
+  text_model: sentence-transformers/all-MiniLM-L6-v2
+  context_words: a photo of a
 metatrain:
   tune: support-tail
-  epochs: 10
-  steps_per_epoch: 100
+  epochs: 6
+  steps_per_epoch: 50
   ways: 20
-  lr: 2.0e-3
-  channel_lr: 2.0e-3
-  backbone_lr: 1.0e-4
+  schedule: cosine
+  backbone_lr: 5.0e-4
+  cached_views: 1
   augment: {min_crop_area: null, shift: 0.1, jitter: 0, flip: true}
 validation:
   episodes: 1000

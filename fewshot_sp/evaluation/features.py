@@ -15,7 +15,7 @@ from episodes.loader import Loader
 from episodes.progress import progress
 from episodes.settings import Augmentation
 from fewshot_sp import __version__
-from fewshot_sp.models import Network
+from fewshot_sp.models import Extractor
 from fewshot_sp.models.weights import state_digest, tensor_digest
 from fewshot_sp.runtime import Runtime
 
@@ -26,7 +26,7 @@ Prompts = Sequence[Tensor | None]  # Each is one text vector for each class, or 
 class Embedder:
     """Runs a network, as it is at the time and in evaluation mode, over one set of images."""
 
-    network: Network
+    network: Extractor
     images: ImageSet
     runtime: Runtime
     augmentation: Augmentation | None = None  # For views past the first,
@@ -55,9 +55,7 @@ class Embedder:
     def finish(self, tokens: Iterable[Tensor], indices: Tensor, prompts: Prompts) -> Tensor:
         """(prompts, images, features), from batches of `tokens`. An image is prompted with its own class."""
         self.network.eval()
-        features = torch.empty(
-            len(prompts), len(indices), self.network.backbone.width, device=self.runtime.device
-        )
+        features = torch.empty(len(prompts), len(indices), self.network.width, device=self.runtime.device)
         labels, start = self.labels[indices], 0
         for batch in tokens:
             part = slice(start, start := start + len(batch))
@@ -78,7 +76,7 @@ class FeatureCache:
         network, runtime = embedder.network, embedder.runtime
         self.key = digest(
             state_digest(network.state_dict()),
-            network.settings.model_dump(),
+            network.structure(),
             network.preprocessing.model_dump(),
             (runtime.device.type, runtime.precision),
             embedder.images.fingerprint,
@@ -107,7 +105,7 @@ class FeatureCache:
         try:
             content = load_file(file)
         except (FileNotFoundError, SafetensorError):
-            return torch.empty(0, dtype=torch.int64), torch.empty(0, self.embedder.network.backbone.width)
+            return torch.empty(0, dtype=torch.int64), torch.empty(0, self.embedder.network.width)
         return content["indices"], content["features"]
 
     @staticmethod

@@ -1,21 +1,17 @@
 """`fsp test`: a trained model's accuracy on episodes of unseen classes."""
 
 import logging
-import platform
 from collections.abc import Mapping
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from episodes.cache import digest
 from episodes.dataset import Dataset, open_dataset
 from episodes.errors import UserError, some
 from episodes.image_set import ImageSet
-from episodes.sampler import sample_episodes
-from fewshot_sp import __version__
+from episodes.sampler import derangement, sample_episodes
 from fewshot_sp.config import Config, TestSettings
 from fewshot_sp.config_files import flatten, to_flat
 from fewshot_sp.evaluation.features import Embedder, FeatureCache
@@ -23,7 +19,7 @@ from fewshot_sp.evaluation.scoring import accuracies, episode_logits, interval
 from fewshot_sp.heads import HEADS
 from fewshot_sp.learner import Learner
 from fewshot_sp.recipes import resolve_config
-from fewshot_sp.runs import DEFAULT_RUN, Stage, find_stage, write_json
+from fewshot_sp.runs import DEFAULT_RUN, Stage, find_stage, versions, write_json
 from fewshot_sp.runtime import Runtime
 from fewshot_sp.seen import Role, already_seen
 
@@ -83,19 +79,13 @@ def evaluate(
         "text_encoder": None if learner.text is None else learner.config.text.encoder,
         "device": runtime.device.type,
         "precision": runtime.precision,
-        "versions": _versions(),
+        "versions": versions(),
     }
     if stage:
         key = digest(embed.key, test.model_dump(), [each.name for each in images.classes])
         name = f"{test.split}-{test.ways}way-{test.shots}shot-{result['names']}-{key[:8]}.json"
         _save(stage.path / "results" / name, result | {"episode_accuracies": scores.tolist()})
     return result
-
-
-def derangement(count: int, seed: int) -> np.ndarray:
-    """A permutation that moves everything: one random cycle."""
-    order = np.random.RandomState(seed).permutation(count)
-    return np.roll(order, 1)[np.argsort(order)]
 
 
 def _resolve(stage: Stage | None, config: str | Path | None, settings: Mapping[str, Any]) -> Config:
@@ -140,11 +130,6 @@ def _text(learner: Learner, images: ImageSet, test: TestSettings) -> Tensor | No
         raise UserError("This model uses no text, so it has no names to shuffle. Run `fsp metatrain` first.")
     text = None if test.names == "none" else learner.class_vectors(images.classes)
     return text[derangement(len(text), test.seed)] if text is not None and test.names == "shuffled" else text
-
-
-def _versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("torch", "timm", "numpy", "pillow")}
-    return {"fewshot-sp": __version__, "python": platform.python_version(), **libraries}
 
 
 def _save(path: Path, result: dict[str, Any]) -> None:

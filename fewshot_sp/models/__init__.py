@@ -1,5 +1,6 @@
 """Backbones, cut into a trunk and a tail, and the prompt that enters between them."""
 
+from fewshot_sp.models.extractor import Extractor
 from fewshot_sp.models.network import Network
 
-__all__ = ["Network"]
+__all__ = ["Extractor", "Network"]

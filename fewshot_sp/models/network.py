@@ -7,15 +7,16 @@ from torch import Tensor, nn
 
 from episodes.errors import UserError
 from fewshot_sp.config import ModelSettings, PromptSettings
+from fewshot_sp.models.extractor import Extractor
 from fewshot_sp.models.prompt import SemanticPrompt
 from fewshot_sp.models.visformer import Visformer
 
 
-class Network(nn.Module):
+class Network(Extractor):
     def __init__(self, model: ModelSettings, prompt: PromptSettings) -> None:
         super().__init__()
         self.backbone = Visformer(model)
-        self.preprocessing = self.backbone.preprocessing
+        self.preprocessing, self.width = self.backbone.preprocessing, self.backbone.width
         self.settings = prompt
         layer = prompt.layer or self.backbone.default_entry
         if layer not in self.backbone.entries:
@@ -50,5 +51,5 @@ class Network(nn.Module):
             return tokens[:, -1]
         return (tokens[:, :patches] if self.settings.pooling == "patch" else tokens).mean(dim=1)
 
-    def forward(self, images: Tensor, text: Tensor | None = None) -> Tensor:
-        return self.tail(self.trunk(images), text)
+    def structure(self) -> object:
+        return self.settings.model_dump()

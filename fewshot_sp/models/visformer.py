@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from timm.layers import PatchEmbed
 from timm.models import visformer
@@ -59,7 +58,7 @@ VARIANTS = {
     "visformer-tiny": Variant(lambda size: visformer.visformer_tiny(img_size=size, num_classes=0), 224),
     "visformer-tiny-84": Variant(_tiny_84, 84),
     "visformer-small": Variant(lambda size: visformer.visformer_small(img_size=size, num_classes=0), 224),
-    "visformer-micro": Variant(_micro, 32, resize=1, prompt_layer="3.0"),
+    "visformer-micro": Variant(_micro, 32, resize=1, prompt_layer="3.1"),
 }
 
 

@@ -9,28 +9,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from episodes.cache import cached_folder, digest, stamp
+from episodes.cache import cached_folder, digest
 from episodes.errors import UserError, some
 from episodes.names import ImageClass
 from fewshot_sp.config import TextSettings
-from fewshot_sp.text.pretrained import load_clip, load_sbert, loading
+from fewshot_sp.text.pretrained import load_sbert, loading, model_stamp
+from fewshot_sp.text.transformer import TextTransformer, load_transformer
 from fewshot_sp.text.vector_file import look_up
 
 log = logging.getLogger(__name__)
 
 
-@torch.no_grad()
 def clip(model: str, template: str, names: Sequence[str]) -> np.ndarray:
-    network, tokenizer = load_clip(model)
-    longest = network.config.text_config.max_position_embeddings
-    tokens = tokenizer(
-        _sentences(template, names), padding=True, truncation=True, max_length=longest, return_tensors="pt"
-    )
-    batches = zip(tokens.input_ids.split(256), tokens.attention_mask.split(256), strict=True)
-    pooled = [network.text_model(input_ids=ids, attention_mask=mask).pooler_output for ids, mask in batches]
-    return network.text_projection(torch.cat(pooled)).numpy()
+    return TextTransformer.clip(model).encode(_sentences(template, names)).numpy()
 
 
 def sbert(model: str, template: str, names: Sequence[str]) -> np.ndarray:
@@ -73,11 +65,11 @@ def encode_classes(settings: TextSettings, classes: Sequence[ImageClass]) -> np.
         vectors = look_up(Path(settings.encoder), classes)
     elif settings.encoder in ENCODERS:
         require_names(classes)
-        vectors = _encode_cached(settings, [each.name for each in classes])
+        vectors = _encode_names(settings, [each.name for each in classes])
     else:
         raise UserError(
             f'There is no text encoder "{settings.encoder}". '
-            f"Choose from {', '.join(ENCODERS)}, none or FILE.npz."
+            f"Choose from {', '.join(ENCODERS)}, cpkp, none or FILE.npz."
         )
     usable = np.isfinite(vectors).all(axis=1) & vectors.any(axis=1)
     if not usable.all():
@@ -98,22 +90,27 @@ def require_names(classes: Sequence[ImageClass]) -> None:
         )
 
 
-def model_stamp(model: str) -> str:
-    """Tells when a local model has changed."""
-    path = Path(model)
-    return stamp(sorted(path.rglob("*")) if path.is_dir() else [path])
+def encode_sentences(model: str, sentences: Sequence[str]) -> np.ndarray:
+    """Through a text transformer of either family."""
+    return _cached(lambda: load_transformer(model).encode(sentences).numpy(), model, list(sentences))
 
 
-def _encode_cached(settings: TextSettings, names: list[str]) -> np.ndarray:
+def _encode_names(settings: TextSettings, names: list[str]) -> np.ndarray:
     encoder = ENCODERS[settings.encoder]
     model = settings.model or encoder.default_model
 
-    def fill(folder: Path) -> None:
+    def encode() -> np.ndarray:
         log.info("Encoding %d names with %s.", len(names), model)
-        np.save(folder / "vectors.npy", encoder.encode(model, settings.template, names).astype(np.float32))
+        return encoder.encode(model, settings.template, names)
 
-    key = digest(settings.encoder, model, model_stamp(model), settings.template, names)
-    return np.load(cached_folder("text", key, fill) / "vectors.npy")
+    return _cached(encode, model, settings.encoder, settings.template, names)
+
+
+def _cached(encode: Callable[[], np.ndarray], model: str, *inputs: object) -> np.ndarray:
+    def fill(folder: Path) -> None:
+        np.save(folder / "vectors.npy", encode().astype(np.float32))
+
+    return np.load(cached_folder("text", digest(model, model_stamp(model), inputs), fill) / "vectors.npy")
 
 
 def _sentences(template: str, names: Sequence[str]) -> list[str]:

@@ -15,6 +15,7 @@ from fewshot_sp.config import TextSettings
 from fewshot_sp.text.encoders import encode_classes
 from fewshot_sp.text.vector_file import Vectors, read_vectors, write_vectors
 
+VECTOR_FILE = "text.npz"
 _PUBLISHED_LENGTH = 9.0
 
 
@@ -46,7 +47,7 @@ class TextSource(nn.Module):
         if self.settings.length is None and self.settings.encoder == "clip":
             self.length.copy_(vectors.norm(dim=1).mean())
 
-    def loss(self) -> Tensor | float:
+    def loss(self, step: int) -> Tensor | float:
         """Added to the training loss."""
         return 0.0
 
@@ -60,27 +61,27 @@ class TextSource(nn.Module):
 class FixedText(TextSource):
     """The vectors of a frozen encoder or a file. A run keeps them, so only new names need the encoder."""
 
-    FILE = "text.npz"
-
     def __init__(self, settings: TextSettings, vectors: Vectors) -> None:
         super().__init__(settings, len(next(iter(vectors.values()))))
         self.vectors = vectors
 
     @classmethod
     def of(cls, settings: TextSettings, classes: Sequence[ImageClass]) -> "FixedText":
-        return cls(settings, dict(zip(map(_key, classes), encode_classes(settings, classes), strict=True)))
+        return cls(
+            settings, dict(zip(map(vector_key, classes), encode_classes(settings, classes), strict=True))
+        )
 
     @classmethod
     def load(cls, settings: TextSettings, folder: Path) -> "FixedText":
-        return cls(settings, read_vectors(folder / cls.FILE))
+        return cls(settings, read_vectors(folder / VECTOR_FILE))
 
     def save(self, folder: Path) -> None:
-        write_vectors(folder / self.FILE, self.vectors)
+        write_vectors(folder / VECTOR_FILE, self.vectors)
 
     def encode(self, classes: Sequence[ImageClass]) -> Tensor:
-        if new := [each for each in classes if _key(each) not in self.vectors]:
+        if new := [each for each in classes if vector_key(each) not in self.vectors]:
             self._add(new)
-        return beside(self.centre, np.stack([self.vectors[_key(each)] for each in classes]))
+        return beside(self.centre, np.stack([self.vectors[vector_key(each)] for each in classes]))
 
     def _add(self, classes: list[ImageClass]) -> None:
         # One known name goes along, to prove that the encoder is still the one that was trained with.
@@ -90,8 +91,8 @@ class FixedText(TextSource):
         if vectors.shape[1] != self.width or not (is_file or np.allclose(vectors[-1], known, atol=1e-3)):
             model = self.settings.model or self.settings.encoder
             raise UserError(f"{model} no longer gives the vectors that this run was trained with.")
-        self.vectors |= dict(zip(map(_key, classes), vectors, strict=False))
+        self.vectors |= dict(zip(map(vector_key, classes), vectors, strict=False))
 
 
-def _key(image_class: ImageClass) -> str:
+def vector_key(image_class: ImageClass) -> str:
     return image_class.name or image_class.id

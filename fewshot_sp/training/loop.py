@@ -20,7 +20,6 @@ from fewshot_sp.models.weights import State, read_torch_file, snapshot
 from fewshot_sp.runs import Stage
 from fewshot_sp.training.metrics import MetricsLog
 from fewshot_sp.training.objective import Objective
-from fewshot_sp.training.optimizers import rate_factor
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ class Trainer:
     ) -> None:
         self.objective, self.model, self.stage, self.validate = objective, model, stage, validate
         self.settings = objective.settings
-        self.steps = self.settings.epochs * objective.steps_per_epoch
+        self.steps = objective.steps
         self.optimizers = objective.optimizers()
         self.full_rates = [group["lr"] for group in self._groups()]
         self.progress = Progress()
@@ -75,7 +74,7 @@ class Trainer:
         return self._with_best(self.progress, self.validate() if self.validate else None)
 
     def step(self) -> None:
-        factor = rate_factor(self.settings, self.progress.step, self.steps)
+        factor = self.objective.rate_factor(self.progress.step)
         for group, rate in zip(self._groups(), self.full_rates, strict=True):
             group["lr"] = rate * factor
         loss = self.objective.loss(self.progress.step)

@@ -60,13 +60,13 @@ class Metatraining(Objective):
                 settings.channel_lr or settings.backbone_lr,
             ),
             (list(self.tuned_layers()), settings.backbone_lr),
-            (list(text.parameters()) if text else [], settings.lr),
+            (list(text.parameters()) if text else [], settings.text_lr or settings.lr),
         ]
         return [adamw(groups, settings.weight_decay)]
 
     def loss(self, step: int) -> Tensor:
         text = self.learner.text
-        return self._episode_loss([self.seed, step]) + (text.loss() if text else 0)
+        return self._episode_loss([self.seed, step]) + (text.loss(step) if text else 0)
 
     def end_epoch(self, epochs_left: int) -> None:
         @torch.no_grad()
@@ -94,7 +94,7 @@ class Metatraining(Objective):
         if self.learner.text is None:
             return None
         labels, places = episodes.classes.unique(return_inverse=True)
-        vectors = self.learner.text([self.images.classes[label] for label in labels.tolist()])
+        vectors = self.learner.text.train()([self.images.classes[label] for label in labels.tolist()])
         return vectors[beside(vectors, places.numpy().repeat(self.settings.shots))]
 
 

@@ -1,14 +1,11 @@
-"""Optimisers and learning-rate schedules."""
+"""Optimisers."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from timm.optim.muon import zeropower_via_newtonschulz
 from torch import nn
-
-from fewshot_sp.config import TrainingSettings
 
 _NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)]  # Jordan et al. 2024
 
@@ -43,14 +40,3 @@ class Muon(torch.optim.Optimizer):
                 tallness = max(1, ahead.shape[0] / ahead.shape[1])
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.add_(update.reshape(weight.shape), alpha=-group["lr"] * tallness**0.5)
-
-
-def rate_factor(settings: TrainingSettings, step: int, steps: int) -> float:
-    """The fraction of the full learning rate at a step."""
-    warmup = int(settings.warmup * steps)
-    if step < warmup:
-        return (step + 1) / (warmup + 1)
-    done = (step - warmup) / (steps - warmup)
-    return {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[
-        settings.schedule
-    ]

@@ -25,7 +25,7 @@ class Pretraining(Objective):
         super().__init__()
         self.learner, self.images, self.runtime = learner, images, runtime
         self.settings, self.seed = learner.config.pretrain, learner.config.seed
-        self.classifier = nn.Linear(learner.network.backbone.width, len(images.classes))
+        self.classifier = nn.Linear(learner.network.width, len(images.classes))
         nn.init.trunc_normal_(self.classifier.weight, std=0.02)
         nn.init.zeros_(self.classifier.bias)
         self.loader = Loader(images, learner.network.preprocessing, runtime.device)

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 # The settings that each stage's weights depend on. The data is compared by its content instead.
 _DEPENDS_ON = {
     "pretrain": ("seed", "model.", "pretrain.", "validation."),
-    "metatrain": ("seed", "model.", "prompt.", "text.", "metatrain.", "validation."),
+    "metatrain": ("seed", "model.", "prompt.", "text.", "knowledge.", "metatrain.", "validation."),
 }
 
 
@@ -72,8 +72,6 @@ def train_stage(
             log.info("%s is already trained. Pass --overwrite to train it again.", stage.path)
             return read_json(stage.path / "summary.json")
         stage.start(resolved, record)
-        if learner.text:
-            learner.text.save(stage.path)
 
         frozen_trunk = is_meta and resolved.metatrain.tune != "backbone"
         kind = CachedMetatraining if frozen_trunk else Metatraining if is_meta else Pretraining
@@ -96,6 +94,9 @@ def train_stage(
             "val_accuracy": progress.kept_accuracy,
         }
         assert progress.kept
+        if learner.text:
+            learner.load_state_dict(progress.kept)
+            learner.text.save(stage.path)
         write_json(stage.path / "summary.json", summary)
         save_weights(progress.kept, learner.network.preprocessing, stage.weights)
         if summary["finished"]:
@@ -129,7 +130,7 @@ def _check_data(dataset: Dataset, config: Config, is_meta: bool, validate: bool)
 
 def _record(learner: Learner, start: Start, dataset: Dataset, validate: bool) -> StageRecord:
     train, val = dataset.splits["train"], dataset.splits["val"]
-    names = [each.name for each in (*train.classes, *val.classes)]
+    names = [(each.name, each.description) for each in (*train.classes, *val.classes)]
     return StageRecord(
         dataset=dataset.title,
         data_fingerprint=digest(train.fingerprint, val.fingerprint),

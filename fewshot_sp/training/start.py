@@ -91,7 +91,8 @@ def _weights(run: Run, stage: Stage, init: str | Path | None) -> Stage | Path | 
 
 def _inherit_prompt(learner: Learner, source: Learner) -> None:
     def shape(each: Learner) -> tuple[object, ...]:
-        return each.config.prompt, each.config.text, each.network.support_tail is None
+        sizes = {key: value.shape for key, value in each.state_dict().items()}
+        return each.config.prompt, each.config.text, each.config.knowledge, sizes
 
     if shape(learner) == shape(source):
         learner.load_state_dict(source.state_dict())

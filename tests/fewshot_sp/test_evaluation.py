@@ -11,12 +11,11 @@ from sklearn.linear_model import LogisticRegression
 
 from episodes.errors import UserError
 from episodes.loader import Loader
-from episodes.sampler import sample_episodes
+from episodes.sampler import derangement, sample_episodes
 from episodes.settings import Augmentation
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.evaluation.features import Embedder, FeatureCache
 from fewshot_sp.evaluation.scoring import episode_logits, interval
-from fewshot_sp.evaluation.testing import derangement
 from fewshot_sp.heads import HEADS
 from fewshot_sp.learner import Learner
 from fewshot_sp.runs import Run

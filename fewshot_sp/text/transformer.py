@@ -1,0 +1,129 @@
+"""Frozen text transformers that also take soft prompts: vectors in place of some words."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from episodes.errors import UserError
+from fewshot_sp.text.pretrained import OPEN_CLIP, is_clip, load_clip, load_open_clip, load_sbert, model_stamp
+
+Tokens = dict[str, Tensor]
+
+_PLACEHOLDER = "x "  # One token in every vocabulary.
+_SENTENCES_AT_ONCE = 128
+
+
+@dataclass(frozen=True)
+class TextTransformer:
+    """Not a module, so that its weights are in no optimiser and no checkpoint."""
+
+    module: nn.Module
+    table: nn.Embedding
+    tokenize: Callable[[list[str]], Tokens]
+    run: Callable[[Tokens], Tensor]
+    spell: Callable[[int], str]
+
+    def __post_init__(self) -> None:
+        self.module.eval().requires_grad_(False)
+
+    @classmethod
+    def clip(cls, model: str) -> "TextTransformer":
+        network, tokenizer = load_clip(model)
+        text, projection = network.text_model, network.text_projection
+        longest = network.config.text_config.max_position_embeddings
+        return cls(
+            nn.ModuleList([text, projection]),
+            text.embeddings.token_embedding,
+            lambda texts: tokenizer(
+                texts, padding=True, truncation=True, max_length=longest, return_tensors="pt"
+            ),
+            lambda tokens: projection(text(tokens["input_ids"], tokens["attention_mask"]).pooler_output),
+            lambda token: tokenizer.decode([token]),
+        )
+
+    @classmethod
+    def open_clip(cls, model: str) -> "TextTransformer":
+        network, tokenizer = load_open_clip(model)
+        return cls(
+            network,
+            network.token_embedding,
+            lambda texts: {"input_ids": tokenizer(texts)},
+            lambda tokens: network.encode_text(tokens["input_ids"]),
+            lambda token: tokenizer.decode([token]).strip(),
+        )
+
+    @classmethod
+    def sbert(cls, model: str) -> "TextTransformer":
+        network = load_sbert(model)
+        tokenizer, longest = network.tokenizer, network.max_seq_length
+        return cls(
+            network,
+            network[0].auto_model.get_input_embeddings(),
+            lambda texts: tokenizer(
+                texts, padding=True, truncation=True, max_length=longest, return_tensors="pt"
+            ),
+            lambda tokens: network(dict(tokens))["sentence_embedding"],
+            lambda token: tokenizer.decode([token]),
+        )
+
+    @torch.no_grad()
+    def encode(self, sentences: Sequence[str]) -> Tensor:
+        """(sentences, width). Those of a length go together, which saves padding."""
+        order = torch.tensor([len(sentence) for sentence in sentences]).argsort(stable=True)
+        batches = ([sentences[index] for index in part.tolist()] for part in order.split(_SENTENCES_AT_ONCE))
+        return torch.cat([self.run(self._tokens(batch)) for batch in batches]).cpu()[order.argsort()]
+
+    def encode_soft(self, context: Tensor, endings: Sequence[str]) -> Tensor:
+        """A sentence is the start token, its row of `context` (sentences, n, width), and its ending."""
+        self.module.to(context.device)
+        parts = [
+            slice(start, start + _SENTENCES_AT_ONCE) for start in range(0, len(endings), _SENTENCES_AT_ONCE)
+        ]
+        if len(parts) == 1 or not torch.is_grad_enabled():
+            return torch.cat([self._soft(context[part], endings[part]) for part in parts])
+        # Recomputing each part in the backward pass keeps memory flat in the number of classes.
+        return torch.cat(
+            [checkpoint(self._soft, context[part], endings[part], use_reentrant=False) for part in parts]
+        )
+
+    def word_vectors(self, text: str) -> Tensor:
+        """(tokens, token width): the context that stands for real words."""
+        empty, ids = (self._tokens([each])["input_ids"][0] for each in ("", text))
+        return self.table.weight[ids[1 : ids.tolist().index(int(empty[1]), 1)]]
+
+    def nearest_words(self, vectors: Tensor, count: int) -> list[list[str]]:
+        nearest = (vectors @ F.normalize(self.table.weight).T.to(vectors.device)).topk(count).indices
+        return [[self.spell(token) for token in row] for row in nearest.tolist()]
+
+    def _soft(self, context: Tensor, endings: Sequence[str]) -> Tensor:
+        length = context.shape[1]
+        tokens = self._tokens([_PLACEHOLDER * length + ending for ending in endings])
+        if tokens["input_ids"].shape[1] < length + 3:
+            raise UserError(f"{length} context tokens leave this text model no room for a name. Use fewer.")
+
+        # transformers' CLIP takes no `inputs_embeds`, but every family looks its words up in a table.
+        def overwrite(table: nn.Module, ids: object, words: Tensor) -> Tensor:
+            return torch.cat([words[:, :1], context.to(words.dtype), words[:, 1 + length :]], dim=1)
+
+        with self.table.register_forward_hook(overwrite):
+            return self.run(tokens)
+
+    def _tokens(self, sentences: list[str]) -> Tokens:
+        return {key: value.to(self.table.weight.device) for key, value in self.tokenize(sentences).items()}
+
+
+def load_transformer(model: str) -> TextTransformer:
+    """Of whichever family the model is. It is frozen, so all its users share it."""
+    return _load(model, model_stamp(model))
+
+
+@functools.lru_cache(2)
+def _load(model: str, stamp: str) -> TextTransformer:
+    if model.startswith(OPEN_CLIP):
+        return TextTransformer.open_clip(model)
+    return TextTransformer.clip(model) if is_clip(model) else TextTransformer.sbert(model)

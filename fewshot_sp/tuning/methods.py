@@ -1,0 +1,130 @@
+"""The methods that `fsp tune` compares. Each turns a seed's shots into a way to score features."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from episodes.errors import UserError
+from fewshot_sp.config import Config
+from fewshot_sp.evaluation.features import Embedder, FeatureCache
+from fewshot_sp.heads import logistic
+from fewshot_sp.knowledge import KnowledgeBase, KnowledgeText
+from fewshot_sp.models.pretrained import FrozenEncoder
+from fewshot_sp.recipes import updated
+from fewshot_sp.runtime import Runtime
+from fewshot_sp.text.encoders import encode_sentences, require_names
+from fewshot_sp.training.loop import Trainer
+from fewshot_sp.tuning.classifier import PromptClassifier
+from fewshot_sp.tuning.objective import Features, PromptTuning
+from fewshot_sp.tuning.task import Task
+
+Score = Callable[[Tensor], Tensor]  # (images, width) → (images, classes)
+
+ABLATIONS: dict[str, dict[str, object]] = {
+    "kp": {"knowledge.pruning": "none"},
+    "random-pruning": {"knowledge.pruning": "random"},
+    "no-feature-loss": {"knowledge.feature_loss": 0},
+}
+TEMPLATES = [
+    "a photo of a {}.",
+    "a close-up photo of a {}.",
+    "a blurry photo of a {}.",
+    "a photo of one {} from far away.",
+    "a black and white photo of a {}.",
+    "a drawing of a {}.",
+    "a picture that shows a {}.",
+]
+
+
+@dataclass
+class Methods:
+    config: Config
+    task: Task
+    encoder: FrozenEncoder
+    text_model: str
+    runtime: Runtime
+
+    def __post_init__(self) -> None:
+        self.classes = self.task.images.classes
+        self.embedder = Embedder(self.encoder, self.task.images, self.runtime, self.config.tune.augment)
+        self.cache = FeatureCache(self.embedder)
+        self.knowledge = KnowledgeBase(self.config.knowledge, self.text_model, self.config.seed)
+        # CLIP's towers share a space and a temperature; any other pair needs a projection.
+        self.clip_temperature = self.encoder.temperature if self.text_model == self.encoder.name else None
+
+    def features(self, indices: Tensor, view: int = 0) -> Tensor:
+        distinct, places = indices.unique(return_inverse=True)
+        return self.cache(distinct, [None], view)[0][places]
+
+    def zero_shot(self) -> Score:
+        if self.clip_temperature is None:
+            raise UserError(
+                "zero-shot needs CLIP for both images and text: other pairs share no space untrained."
+            )
+        require_names(self.classes)
+        sentences = [template.format(each.name) for each in self.classes for template in TEMPLATES]
+        vectors = F.normalize(torch.from_numpy(encode_sentences(self.text_model, sentences)))
+        weights = F.normalize(vectors.unflatten(0, (len(self.classes), -1)).mean(dim=1)).to(
+            self.runtime.device
+        )
+        return lambda features: features @ weights.T
+
+    def linear_probe(self, seed: int) -> Score:
+        support = torch.cat([self.features(self.task.train(seed), view) for view in self._views], dim=1)
+        return lambda features: logistic(support[None], features[None])[0]
+
+    def prompts(self, seed: int, strength: float, max_steps: int | None) -> PromptClassifier:
+        tune = self.config.tune
+        config = updated(
+            self.config, {"seed": seed, "knowledge.strength": strength} | ABLATIONS.get(tune.method, {})
+        )
+        epochs = tune.epochs or published_epochs(tune.shots, len(self.classes))
+        form = "coop" if tune.method == "coop" else tune.form
+        text = KnowledgeText.of(config, self.classes, form, epochs, self.knowledge)
+        text.base_classes = self.classes
+        classifier = PromptClassifier(text, self.classes, self.clip_temperature or tune.temperature)
+        classifier.to(self.runtime.device)
+
+        shots = self.task.train(seed)
+        if self.clip_temperature is None:
+            classifier.add_projection(F.normalize(self.features(shots), dim=2).mean(dim=1), tune.ridge)
+        indices = shots.flatten()
+        objective = PromptTuning(
+            classifier,
+            self._training_features(indices, seed),
+            self.embedder.labels[indices],
+            tune,
+            epochs,
+            seed,
+        )
+        Trainer(objective, classifier, None, None).run(max_steps)
+        return classifier.eval()
+
+    @property
+    def _views(self) -> range:
+        return range(self.config.tune.views or 1)
+
+    def _training_features(self, indices: Tensor, seed: int) -> Features:
+        cached = torch.stack([self.features(indices, view) for view in self._views])
+
+        def features(batch: Tensor, step: int | None) -> Tensor:
+            if step is None:
+                return cached[0, batch]
+            if self.config.tune.views:
+                return cached[
+                    np.random.default_rng([seed, step]).integers(len(cached), size=len(batch)), batch
+                ]
+            images = self.embedder.loader.random(indices[batch], self.config.tune.augment, [seed, step])
+            with torch.no_grad(), self.runtime.autocast():
+                return self.encoder(images)
+
+        return features
+
+
+def published_epochs(shots: int, classes: int) -> int:
+    """ImageNet, the one dataset of 1,000 classes, always gets 50."""
+    return 50 if shots == 1 or classes >= 1000 else 100 if shots <= 4 else 200

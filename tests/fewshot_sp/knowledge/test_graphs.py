@@ -1,0 +1,81 @@
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import MINILM, shared
+
+from episodes.errors import UserError
+from episodes.names import ImageClass, name_classes
+from fewshot_sp.knowledge.facts import load_graph
+from fewshot_sp.knowledge.matching import match_classes
+from fewshot_sp.text.encoders import encode_sentences
+
+
+def match(graph, classes, overrides=None):
+    classes = name_classes(classes) if isinstance(classes[0], str) else classes
+    return match_classes(graph, classes, lambda texts: encode_sentences(MINILM, texts), overrides or {})
+
+
+def test_wordnet_has_edges_of_each_type_in_both_directions(wordnet):
+    edges = {
+        (edge.relation, edge.neighbour.name)
+        for id in ("tree.n.01", "n02084071", "bread.n.01", "tank.n.01")
+        for edge in wordnet.edges(wordnet.entity(id))
+    }
+    assert {relation for relation, _ in edges} == set(wordnet.relations)
+    assert {("hypernym", "canine"), ("hyponym", "puppy"), ("part", "trunk"), ("member", "forest")} <= edges
+
+
+def test_cifars_classes_get_the_senses_that_they_show(wordnet):
+    expected = yaml.safe_load(Path(__file__).with_name("cifar100_senses.yaml").read_text())
+    matches = dict(zip(expected, match(wordnet, list(expected)), strict=True))
+    misses = {name for name, found in matches.items() if found.entity.id not in expected[name]}
+    assert len(misses) <= 5, misses
+    assert not misses & {"seal", "ray", "mouse", "plain"}
+
+
+def test_the_other_classes_decide_a_sense(wordnet):
+    [device, *_] = match(wordnet, ["mouse", "laptop", "joystick", "computer keyboard", "trackball"])
+    [animal, *_] = match(wordnet, ["mouse", "hamster", "rat", "squirrel", "rabbit"])
+    assert "electronic" in device.entity.description
+    assert "rodents" in animal.entity.description
+
+
+def test_a_description_decides_a_sense(wordnet):
+    classes = [
+        ImageClass("1", "crane", "a tall wading bird"),
+        ImageClass("2", "crane", "a machine that lifts loads"),
+    ]
+    assert [found.entity.id for found in match(wordnet, classes)] == ["n02012849", "n03126707"]
+
+
+def test_ids_and_overrides_come_first_and_doubt_is_flagged(wordnet):
+    by_id, overridden, unknown = match(wordnet, ["n03126707", "Seal", "zzyzxq"], {"seal": "seal.n.02"})
+    assert (by_id.entity.id, by_id.method, by_id.poor) == ("n03126707", "id", False)
+    assert (overridden.entity.id, overridden.method) == ("n04159058", "override")
+    assert (unknown.entity, unknown.poor) == (None, True)
+    with pytest.raises(UserError, match="which the graph lacks"):
+        match(wordnet, ["seal"], {"seal": "n00000001"})
+
+
+@pytest.mark.parametrize(("name", "types", "triples"), [("wikidata_zs", 7, 7693), ("nell_zs", 3, 3055)])
+def test_the_papers_graphs_load(name, types, triples):
+    graph = load_graph(str(shared(f"data/graphs/{name}")))
+    edges = {
+        (e.relation, *sorted([id, e.neighbour.id]))
+        for id, each in graph.entities.items()
+        for e in graph.edges(each)
+    }
+    assert len(graph.relations) == types
+    assert 0.95 * triples < len(edges) <= triples  # Some are stated in both directions.
+
+
+def test_a_file_of_triples_is_matched_by_name_and_then_by_similarity(tmp_path):
+    (tmp_path / "facts.csv").write_text("Subject,Predicate,Object\nQ1,is_a,ex:big_cat\nQ2,has,ex:wheel\n")
+    (tmp_path / "entities.tsv").write_text("id\tname\nQ1\tTiger\nQ2\tautomobile\n")
+    graph = load_graph(str(tmp_path / "facts.csv"))
+    tiger, car, cloud = match(graph, ["tiger", "car", "cloud"])
+    assert (tiger.entity.id, tiger.method, car.entity.id, car.method) == ("Q1", "name", "Q2", "similarity")
+    assert (car.poor, cloud.poor) == (False, True)
+    assert [edge.neighbour.name for edge in graph.edges(tiger.entity)] == ["big cat"]
+    assert [edge.neighbour.name for edge in graph.edges(graph.entity("ex:wheel"))] == ["automobile"]
