@@ -22,6 +22,9 @@ pretrain:
 knowledge:
   text_model: sentence-transformers/all-MiniLM-L6-v2
   context_words: a photo of a
+  blend: 1
+  definitions: true
+  ancestors: true
 metatrain:
   tune: support-tail
   epochs: 6

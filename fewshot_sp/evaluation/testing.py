@@ -84,6 +84,7 @@ def evaluate(
     if stage:
         key = digest(embed.key, test.model_dump(), [each.name for each in images.classes])
         name = f"{test.split}-{test.ways}way-{test.shots}shot-{result['names']}-{key[:8]}.json"
+        result["saved"] = str(stage.path / "results" / name)
         _save(stage.path / "results" / name, result | {"episode_accuracies": scores.tolist()})
     return result
 

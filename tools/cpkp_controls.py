@@ -1,0 +1,50 @@
+"""CPKP beside plain names and its two controls, over seeds, from one pre-trained run. Repeat it to resume."""
+
+import argparse
+import statistics
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fewshot_sp.evaluation import evaluate
+from fewshot_sp.evaluation.scoring import interval
+from fewshot_sp.recipes import resolve_config
+from fewshot_sp.runs import read_json
+from fewshot_sp.training import metatrain
+
+CONDITIONS: dict[str, dict[str, Any]] = {
+    "names": {"text.encoder": "sbert"},
+    "cpkp": {"text.encoder": "cpkp"},
+    "no-graph": {"text.encoder": "cpkp", "knowledge.strength": 0, "knowledge.pruning": "none"},
+    "shuffled-entities": {"text.encoder": "cpkp", "knowledge.shuffle_entities": True},
+}
+
+
+def study(init: Path, out: Path, config: str, seeds: int, split: str) -> None:
+    shared = {"text.model": resolve_config(config).knowledge.text_model}
+
+    def episode_accuracies(name: str, seed: int) -> list[float]:
+        run = out / f"{name}-{seed}"
+        metatrain(run, init=init, config=config, settings=CONDITIONS[name] | shared | {"seed": seed})
+        result = evaluate(run, settings={"test.split": split, "test.head": "prototype"})
+        return read_json(Path(result["saved"]))["episode_accuracies"]
+
+    print("| Text | Accuracy | By seed | Against names, paired |\n|---|---:|---|---:|")
+    scores = {}
+    for name in CONDITIONS:
+        scores[name] = torch.tensor([episode_accuracies(name, seed) for seed in range(seeds)])
+        means = scores[name].mean(dim=1).tolist()
+        gain, ci95 = interval((scores[name] - scores["names"]).mean(dim=0))
+        by_seed = ", ".join(f"{mean:.2f}" for mean in means)
+        print(f"| {name} | {statistics.mean(means):.2f} | {by_seed} | {gain:+.2f} ± {ci95:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("init", type=Path, help="a pre-trained run")
+    parser.add_argument("--out", type=Path, default=Path("runs/cpkp-controls"))
+    parser.add_argument("--config", default="cifar-fs-cpu")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--split", choices=["val", "test"], default="test")
+    study(**vars(parser.parse_args()))
