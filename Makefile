@@ -18,6 +18,6 @@ test: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed tools/install_learn2learn.py
-	$(BIN)/pip install -e ".[dev,heic,learn2learn,open-clip]"
+	$(BIN)/pip install -e ".[dev,heic,learn2learn,onnx,open-clip]"
 	$(BIN)/python tools/install_learn2learn.py
 	touch $@

@@ -2,10 +2,10 @@
 
 import contextlib
 import io
-import math
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -33,10 +33,12 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MA
 
 # A file's path, its bytes, or (height, width, 3) uint8 pixels.
 Content = str | bytes | np.ndarray
+# What Python callers may hand over: also a PIL image, or an array or tensor from 0 to 1 or 0 to 255.
+ImageLike = Any
 
 
-def decode(content: Content, scale: float = 1) -> Image.Image:
-    """The image in RGB. With `scale` below 1, a JPEG may come back smaller, though never below that scale."""
+def decode(content: Content, needed_side: int | None = None) -> Image.Image:
+    """The image in RGB. A JPEG may come back smaller, though never with a side below `needed_side`."""
     if isinstance(content, np.ndarray):
         return Image.fromarray(content)
     if isinstance(content, str):
@@ -46,8 +48,8 @@ def decode(content: Content, scale: float = 1) -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        if scale < 1:
-            image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+        if needed_side:
+            image.draft(None, (needed_side, needed_side))
         image.load()
         with contextlib.suppress(SyntaxError):  # Damaged EXIF data leaves the pixels usable.
             ImageOps.exif_transpose(image, in_place=True)
@@ -58,6 +60,34 @@ def decode(content: Content, scale: float = 1) -> Image.Image:
         raise UserError("corrupt, or not an image in a supported format") from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         raise UserError(getattr(error, "strerror", None) or f"corrupt: {first_line(error)}") from None
+
+
+def as_image(image: ImageLike, needed_side: int | None = None) -> Image.Image:
+    if isinstance(image, str | Path | bytes):
+        return decode(str(image) if isinstance(image, Path) else image, needed_side)
+    pixels = as_pixels(image)
+    return from_pixels(pixels, full_scale=1 if pixels.dtype.kind in "bf" and pixels.max() <= 1 else 255)
+
+
+def as_pixels(image: ImageLike) -> np.ndarray:
+    """(height, width, channels), from a PIL image, an array or a tensor."""
+    if isinstance(image, Image.Image):
+        return np.asarray(to_rgb(ImageOps.exif_transpose(image)))
+    pixels = np.asarray(image)
+    if pixels.ndim == 3 and pixels.shape[0] <= 4 < pixels.shape[2]:
+        pixels = pixels.transpose(1, 2, 0)
+    if pixels.ndim not in (2, 3) or pixels.dtype.kind not in "biuf" or np.atleast_3d(pixels).shape[2] > 4:
+        raise UserError(f"An array of {pixels.dtype} and shape {pixels.shape} is not an image.")
+    if pixels.dtype == np.uint16:
+        pixels = np.rint(pixels / 257).astype(np.uint8)
+    if not (pixels.min() >= 0 and pixels.max() <= 255):
+        raise UserError("An image has values outside 0 to 255. Pass it without normalisation.")
+    return np.atleast_3d(pixels)
+
+
+def from_pixels(pixels: np.ndarray, full_scale: float) -> Image.Image:
+    levels = np.rint(pixels * (255 / full_scale)).astype(np.uint8)
+    return to_rgb(Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels))
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

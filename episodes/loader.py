@@ -1,6 +1,7 @@
 """Image indices in, normalised batches on the device out."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -59,10 +60,10 @@ class Loader:
         return images.sub_(self.mean).div_(self.std)
 
     def _crop_photo(self, row: int, box: np.ndarray) -> np.ndarray:
-        size = self.preprocessing.size
-        shorter_side = ((box[2:] - box[:2]) * self.images.store.sizes[row, ::-1]).min()
+        sides = self.images.store.sizes[row, ::-1]
         # Twice the pixels needed leaves the resampling to the filter rather than to the JPEG decoder.
-        photo = self.images.store.image(row, scale=2 * size / shorter_side)
+        scale = 2 * self.preprocessing.size / ((box[2:] - box[:2]) * sides).min()
+        photo = self.images.store.image(row, math.ceil(scale * sides.min()))
         return crop_photo(photo, box, self.preprocessing)
 
 
@@ -71,14 +72,16 @@ def crop_photo(photo: Image.Image, box: np.ndarray, preprocessing: Preprocessing
     return np.asarray(photo.resize((preprocessing.size,) * 2, resample, tuple(box * (photo.size * 2))))
 
 
-def centre_crops(photos: Iterable[Image.Image], preprocessing: Preprocessing) -> Tensor:
-    """A normalised batch of images that are in no store."""
-    crops = [
-        crop_photo(photo, centre_boxes(np.array([photo.size[::-1]]), preprocessing)[0], preprocessing)
-        for photo in photos
-    ]
-    pixels = torch.from_numpy(np.stack(crops)) / 255
-    return ((pixels - torch.tensor(preprocessing.mean)) / torch.tensor(preprocessing.std)).permute(0, 3, 1, 2)
+def centre_crop(photo: Image.Image, preprocessing: Preprocessing) -> Tensor:
+    """(size, size, 3) uint8, for an image that is in no store."""
+    [box] = centre_boxes(np.array([photo.size[::-1]]), preprocessing)
+    return torch.tensor(crop_photo(photo, box, preprocessing))
+
+
+def normalised(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """(batch, size, size, 3) uint8 → a batch as `Loader` gives them."""
+    mean, std = torch.tensor([preprocessing.mean, preprocessing.std], device=pixels.device)
+    return ((pixels.float() / 255 - mean) / std).permute(0, 3, 1, 2)
 
 
 def _resident(images: ImageSet, device: torch.device) -> Tensor | None:

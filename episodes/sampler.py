@@ -26,9 +26,18 @@ class Episodes:
 
 
 def sample_episodes(
-    images: ImageSet, ways: int, shots: int, queries: int, count: int, seed: int | Sequence[int]
+    images: ImageSet,
+    ways: int,
+    shots: int,
+    queries: int,
+    count: int,
+    seed: int | Sequence[int],
+    imbalance: float | None = None,
 ) -> Episodes:
-    """More episodes extend the same sequence, and other shot counts keep its classes and queries."""
+    """More episodes extend the same sequence, and other shot counts keep its classes and queries.
+
+    With `imbalance`, the ways share an episode's queries by a Dirichlet draw of that concentration.
+    """
     if len(images.classes) < ways:
         raise UserError(f"{ways}-way episodes need {ways} classes, and the split has {len(images.classes)}.")
     if small := [images.classes[index] for index in np.flatnonzero(images.counts < shots + queries)]:
@@ -39,14 +48,28 @@ def sample_episodes(
     random = np.random.RandomState(seed)  # Unlike Generator's, its stream is the same in every NumPy.
     starts = np.cumsum(images.counts) - images.counts
     classes = np.empty((count, ways), np.int64)
-    drawn = np.empty((count, ways, queries + shots), np.int64)
+    support = np.empty((count, ways, shots), np.int64)
+    query, answers = np.empty((2, count, ways * queries), np.int64)
     for episode in range(count):
-        classes[episode] = random.permutation(len(images.classes))[:ways]
-        for way, label in enumerate(classes[episode]):
-            drawn[episode, way] = starts[label] + random.permutation(images.counts[label])[: queries + shots]
-    query, support = torch.from_numpy(drawn).split([queries, shots], dim=2)
-    answers = torch.arange(ways).repeat_interleave(queries).expand(count, -1)
-    return Episodes(torch.from_numpy(classes), support, query.flatten(1), answers)
+        classes[episode] = chosen = random.permutation(len(images.classes))[:ways]
+        orders = [starts[label] + random.permutation(images.counts[label]) for label in chosen]
+        shares = [queries] * ways
+        if imbalance:
+            shares = _shares(
+                random.dirichlet([imbalance] * ways), ways * queries, images.counts[chosen] - shots
+            )
+        support[episode] = [order[share : share + shots] for order, share in zip(orders, shares, strict=True)]
+        query[episode] = np.concatenate([order[:share] for order, share in zip(orders, shares, strict=True)])
+        answers[episode] = np.repeat(np.arange(ways), shares)
+    return Episodes(*map(torch.from_numpy, (classes, support, query, answers)))
+
+
+def _shares(proportions: np.ndarray, total: int, most: np.ndarray) -> list[int]:
+    """Whole numbers near those proportions of `total`. What one way has no room for goes to the others."""
+    shares = np.minimum((proportions * total).astype(int), most)
+    while shares.sum() < total:
+        shares[np.where(shares < most, proportions * total - shares, -np.inf).argmax()] += 1
+    return shares.tolist()
 
 
 def derangement(count: int, seed: int) -> np.ndarray:

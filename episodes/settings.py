@@ -32,6 +32,7 @@ class Preprocessing(Settings):
 
     size: int
     resize: float = 1.1  # The shorter side is resized to this multiple of `size` before the centre is cut.
+    crop: Literal["centre", "whole"] = "centre"  # The whole image is squeezed into the square instead.
     mean: tuple[float, float, float] = (125.3 / 255, 123.0 / 255, 113.9 / 255)
     std: tuple[float, float, float] = (63.0 / 255, 62.1 / 255, 66.7 / 255)
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"

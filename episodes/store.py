@@ -43,10 +43,12 @@ class ImageStore:
             shape = (len(self.origins), *self.sizes[0], 3)
             self.pixels = np.memmap(folder / "pixels", np.uint8, "r", shape=shape)
 
-    def image(self, row: int, scale: float = 1) -> Image.Image:
-        content = str(self.folder / self.files[row]) if self.pixels is None else self.pixels[row]
+    def content(self, row: int) -> Content:
+        return str(self.folder / self.files[row]) if self.pixels is None else self.pixels[row]
+
+    def image(self, row: int, needed_side: int | None = None) -> Image.Image:
         try:
-            return decode(content, scale)
+            return decode(self.content(row), needed_side)
         except UserError as error:
             raise UserError(f"{self.origins[row]} has changed since it was checked: {error}.") from None
 

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch.utils.data import Dataset as TorchDataset
 from torchvision.transforms.functional import to_tensor
 
 from episodes.dataset import Dataset, open_dataset
-from episodes.decoding import to_rgb
+from episodes.decoding import as_pixels, from_pixels
 from episodes.errors import UserError
 from episodes.image_set import ImageSet
 from episodes.progress import progress
@@ -60,7 +59,7 @@ def from_torch(
             pairs = (part[index] for index in range(len(part))) if hasattr(part, "__len__") else part
             for index, (image, label, *_) in enumerate(pairs):
                 origin = f"{split or 'dataset'}[{index}]"
-                yield origin, _label(origin, label, classes), split, _channels_last(origin, image)
+                yield origin, _label(origin, label, classes), split, as_pixels(image)
 
     # Only its content identifies a Dataset, and only all of it tells 0 to 1 from a dark 0 to 255.
     content, brightest, count = hashlib.sha256(), 0.0, 0
@@ -70,9 +69,7 @@ def from_torch(
 
     def records() -> Iterator[Record]:
         for origin, label, split, pixels in items():
-            levels = np.rint(pixels * (255.0 if brightest <= 1 else 1.0)).astype(np.uint8)
-            image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
-            yield Record(origin, label, split, np.asarray(to_rgb(image)))
+            yield Record(origin, label, split, np.asarray(from_pixels(pixels, 1 if brightest <= 1 else 255)))
 
     source = Source("torch Dataset", content.hexdigest(), records, count)
     return open_dataset(settings or DataSettings(), source, all_test)
@@ -94,16 +91,3 @@ def _label(origin: str, label: Any, classes: Sequence[str] | None) -> str:
     if classes is not None and not 0 <= int(label) < len(classes):
         raise UserError(f"{origin} has the label {int(label)}, but only {len(classes)} classes are named.")
     return str(int(label) if classes is None else classes[int(label)])
-
-
-def _channels_last(origin: str, image: Any) -> np.ndarray:
-    if isinstance(image, Image.Image):
-        return np.asarray(to_rgb(ImageOps.exif_transpose(image)))
-    if isinstance(image, torch.Tensor) and image.ndim == 3 and image.shape[0] <= 4:
-        image = image.permute(1, 2, 0)
-    pixels = np.atleast_3d(np.asarray(image))
-    if pixels.ndim != 3 or pixels.shape[2] > 4 or pixels.dtype.kind not in "biuf":
-        raise UserError(f"{origin} is not an image: it is {pixels.dtype} of shape {pixels.shape}.")
-    if not (pixels.min() >= 0 and pixels.max() <= 255):
-        raise UserError(f"{origin} has values outside 0 to 255. Pass the dataset without normalisation.")
-    return pixels

@@ -11,10 +11,20 @@ Shots = Annotated[int, Field(ge=1, le=1000)]
 EpisodeCount = Annotated[int, Field(ge=2, le=100_000)]
 Views = Annotated[int, Field(ge=1, le=100)]
 
+BUILT_IN_BACKBONES = (
+    "visformer-tiny",
+    "visformer-tiny-84",
+    "visformer-small",
+    "visformer-micro",
+    "resnet-12",
+    "conv-4",
+)
+
 
 class ModelSettings(Settings):
     backbone: str = "visformer-tiny"
     image_size: Annotated[int, Field(ge=32, le=1024)] | None = None
+    crop: Literal["centre", "whole"] = "centre"
 
 
 class PromptSettings(Settings):
@@ -29,6 +39,8 @@ class TextSettings(Settings):
     encoder: str = "clip"
     model: str | None = None
     template: Annotated[str, Field(pattern=r"\{\}")] = "A photo of {}"
+    ensemble: bool = False
+    definitions: Literal["none", "own", "ancestors"] = "none"
     length: PositiveFloat | None = None
     centre: bool = False
 
@@ -77,7 +89,9 @@ class MetatrainSettings(TrainingSettings):
     ways: Ways = 5
     shots: Shots = 1
     queries: Shots = 15
+    metric: Literal["cosine", "euclidean"] = "cosine"
     temperature: PositiveFloat = 0.2
+    from_scratch: bool = False
     tune: Literal["backbone", "tail", "support-tail", "prompt"] = "backbone"
     backbone_lr: PositiveFloat = 1e-6
     channel_lr: PositiveFloat | None = None
@@ -105,7 +119,8 @@ class TuneSettings(Settings):
     weight_decay: NonNegativeFloat = 5e-4
     views: Views | None = None
     augment: Augmentation = Augmentation(min_crop_area=0.08, flip=True)
-    ridge: PositiveFloat = 0.1
+    projection_lr: PositiveFloat = 1e-4
+    ridge: PositiveFloat = 0.01
     temperature: PositiveFloat = 0.05
 
 
@@ -114,6 +129,7 @@ class ValidationSettings(Settings):
     queries: Shots = 15
     episodes: EpisodeCount = 600
     images_per_class: PositiveInt | None = None
+    align: bool = False
 
 
 class TestSettings(Settings):
@@ -125,8 +141,10 @@ class TestSettings(Settings):
     episodes: EpisodeCount = 2000
     seed: Seed = 0
     split: Literal["val", "test"] = "test"
-    names: Literal["true", "none", "shuffled"] = "true"
-    head: Literal["prototype", "logistic"] | None = None
+    names: Literal["true", "none", "shuffled", "only"] = "true"
+    head: str | None = None
+    transductive: Literal["tim", "pt-map"] | None = None
+    imbalance: PositiveFloat | None = None
     views: Views | None = None
     augment: Augmentation = Augmentation(min_crop_area=0.08, flip=True)
 

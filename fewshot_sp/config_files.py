@@ -20,6 +20,7 @@ _MAPPINGS = ("data.classes", "knowledge.matches")  # Settings whose keys are the
 _PATHS = ("data.path", "data.class_names")
 _NAMES_OR_PATHS = (
     "text.model",
+    "model.backbone",
     "knowledge.graph",
     "knowledge.text_model",
     "knowledge.matcher",

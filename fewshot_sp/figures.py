@@ -45,7 +45,8 @@ def knowledge_figure(
 ) -> Figure:
     explanation = _read(run)
     figure = Figure(figsize=(10, 7), layout="constrained")
-    top, bottom = figure.subfigures(2, 1).flat
+    rows = figure.add_gridspec(2, 1)
+    top, bottom = (figure.add_subfigure(rows[row]) for row in (0, 1))
     scores, subgraph = top.subplots(1, 2)
     _draw_scores(scores, explanation["relations"])
     _draw_subgraph(subgraph, explanation, image_class)
@@ -81,7 +82,7 @@ def _draw_scores(axes: Axes, relations: dict[str, Any]) -> None:
             label, style = (name, "-") if relation["kept"] else (f"{name} (pruned)", "--")
             axes.plot(relation["epochs"], relation["scores"], style, color=colour, marker=".", label=label)
     axes.set(title="Relation scores", xlabel="epoch", ylabel="rise in loss without the type")
-    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.locator_params(axis="x", integer=True)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(frameon=False, ncols=2)
 

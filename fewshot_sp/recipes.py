@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from episodes.benchmarks import CIFAR_BENCHMARKS
-from fewshot_sp.config import Config
+from fewshot_sp.config import BUILT_IN_BACKBONES, Config
 from fewshot_sp.config_files import Flat, absolute_paths, flatten, read_config, to_config, to_flat
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,6 @@ _DEPENDANTS = {
     "data.split_seed": ["data.classes"],
     "model.backbone": ["model.image_size", "prompt.layer"],
     "text.encoder": ["text.model"],
-    "test.head": ["test.views"],
 }
 
 
@@ -32,12 +31,12 @@ def resolve_config(
     to_config(given)  # A wrong value is best reported as the user typed it.
     if config:
         base = read_config(config)
-        if recorded and not base.get("data.path") and _names_same_dataset(base, recorded):
-            base = _section(recorded, "data.") | base
+        if recorded and not base.get("data.path") and _names_same_dataset(base | given, recorded):
+            base = _section(recorded, "data.") | base | {"data.dataset": recorded.data.dataset}
     elif recorded:
         base = to_flat(recorded)
     else:
-        base = read_config(given.get("data.dataset") or ("photos" if given.get("data.path") else "shapes"))
+        base = read_config(_default_recipe(given))
         if not any(given.get(key) for key in ("data.dataset", "data.path")):
             log.info("No data is named, so this uses `shapes`, which is synthetic. See --dataset and --data.")
 
@@ -55,6 +54,12 @@ def updated(config: Config, settings: Flat) -> Config:
         if settings.get(key, base[key]) != base[key] and (key != "data.path" or base[key]):
             base |= dict.fromkeys(dependants)
     return to_config(base | settings)
+
+
+def _default_recipe(given: Flat) -> str:
+    if given.get("model.backbone") not in (None, *BUILT_IN_BACKBONES):
+        return "pretrained"
+    return given.get("data.dataset") or ("photos" if given.get("data.path") else "shapes")
 
 
 def _names_same_dataset(base: Flat, recorded: Config) -> bool:

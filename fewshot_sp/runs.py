@@ -142,7 +142,7 @@ def versions() -> dict[str, str]:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+        temporary.write_text(text, encoding="utf-8", errors="replace")
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 import itertools
 import json
+import shutil
 import zipfile
 from importlib.util import find_spec
 
@@ -50,6 +51,14 @@ def cifar(tmp_path_factory):
 def caltech(tmp_path_factory):
     """Six real photos of each of 16 classes."""
     return _extract([shared("data/caltech101.zip")], tmp_path_factory.mktemp("caltech"), 6, classes=16)
+
+
+@pytest.fixture(scope="session")
+def photos(caltech, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("five")
+    for name in ("accordion", "airplanes", "ant", "bonsai", "butterfly"):
+        shutil.copytree(caltech / name, folder / name)
+    return folder
 
 
 @pytest.fixture(scope="session")

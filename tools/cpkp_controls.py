@@ -10,7 +10,6 @@ import torch
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.evaluation.scoring import interval
 from fewshot_sp.recipes import resolve_config
-from fewshot_sp.runs import read_json
 from fewshot_sp.training import metatrain
 
 CONDITIONS: dict[str, dict[str, Any]] = {
@@ -27,8 +26,8 @@ def study(init: Path, out: Path, config: str, seeds: int, split: str) -> None:
     def episode_accuracies(name: str, seed: int) -> list[float]:
         run = out / f"{name}-{seed}"
         metatrain(run, init=init, config=config, settings=CONDITIONS[name] | shared | {"seed": seed})
-        result = evaluate(run, settings={"test.split": split, "test.head": "prototype"})
-        return read_json(Path(result["saved"]))["episode_accuracies"]
+        result = evaluate(run, settings={"test.split": split, "test.head": "prototype"}, per_episode=True)
+        return result["episode_accuracies"]
 
     print("| Text | Accuracy | By seed | Against names, paired |\n|---|---:|---|---:|")
     scores = {}

@@ -13,6 +13,8 @@ _MAX_ASPECT = 4 / 3
 
 def centre_boxes(sizes: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     """For `sizes` (batch, 2) of height and width."""
+    if preprocessing.crop == "whole":
+        return np.tile([0.0, 0, 1, 1], (len(sizes), 1))
     kept = preprocessing.size / int(preprocessing.size * preprocessing.resize)
     extent = kept * sizes.min(axis=1, keepdims=True) / sizes[:, ::-1]
     return np.hstack([1 - extent, 1 + extent]) / 2

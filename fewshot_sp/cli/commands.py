@@ -20,7 +20,9 @@ _COMMANDS: dict[str, tuple[str, Callable[[Result], str]]] = {
     "test": ("fewshot_sp.evaluation:evaluate", reports.test),
     "tune": ("fewshot_sp.tuning:tune", reports.tune),
     "predict": ("fewshot_sp.prediction:predict", reports.predictions),
-    "plot": ("fewshot_sp.figures:plot", reports.figure),
+    "export": ("fewshot_sp.prediction:export", reports.saved),
+    "compare": ("fewshot_sp.evaluation:compare", lambda result: result["table"]),
+    "plot": ("fewshot_sp.figures:plot", reports.saved),
 }
 
 

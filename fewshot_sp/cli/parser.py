@@ -38,7 +38,9 @@ def build_parser() -> Parser:
 
     _test(command("test", "measure accuracy on episodes of unseen classes", seed="test.seed"))
     _tune(command("tune", "CPKP's own protocol: tune prompts on K shots of every class"))
-    _predict(command("predict", "label images, given a run and a few examples of each class"))
+    _compare(command("compare", "set runs side by side on identical episodes", seed="test.seed"))
+    _predict(command("predict", "label images from a few examples of each class"))
+    _export(command("export", "write a classifier as one ONNX file"))
     _plot(command("plot", "draw what a knowledge prompt has learnt"))
     return parser
 
@@ -56,8 +58,18 @@ def _overwrite(parser: Parser) -> None:
 
 
 def _data(parser: Parser) -> None:
+    _config(parser)
+    _images(parser)
+
+
+def _config(parser: Parser) -> None:
+    parser.add_argument(
+        "--config", metavar="NAME|FILE", help="a recipe's name, such as cifar-fs-cpu, or YAML"
+    )
+
+
+def _images(parser: Parser) -> None:
     add = parser.add_argument
-    add("--config", metavar="NAME|FILE", help="a recipe: a dataset's name, cifar-fs-cpu, photos, or YAML")
     add(
         "--dataset",
         dest="data.dataset",
@@ -77,9 +89,7 @@ def _model(parser: Parser) -> None:
     add = parser.add_argument
     add("--run", metavar="DIR", help="the run directory (default: runs/default)")
     add("--init", metavar="RUN|CHECKPOINT", help="take weights from another run or the authors' checkpoint")
-    add(
-        "--backbone", dest="model.backbone", metavar="NAME", help="visformer-tiny, -tiny-84, -small or -micro"
-    )
+    add("--backbone", dest="model.backbone", metavar="NAME", help="a built-in one, or a pretrained model")
 
 
 def _text(parser: Parser) -> None:
@@ -114,15 +124,32 @@ def _limits(parser: Parser) -> None:
 
 
 def _test(parser: Parser) -> None:
-    _data(parser)
+    _protocol(parser)
+    _config(parser)
     _model(parser)
     _text(parser)
+    add = parser.add_argument
+    add("--save", metavar="FILE.npz", help="keep the episodes, features and results for other code")
+    add("--episodes-from", metavar="FILE.npz", help="use these episodes")
+    add("--features-from", metavar="FILE.npz", help="use these features")
+
+
+def _protocol(parser: Parser) -> None:
+    _images(parser)
     _episode_shape(parser, "test")
     add = parser.add_argument
     add("--episodes", dest="test.episodes", type=int, metavar="E", help="how many (default: 2000)")
     add("--split", dest="test.split", choices=["val", "test"], help="which classes (default: test)")
-    add("--names", dest="test.names", choices=["true", "none", "shuffled"], help="the controls for text")
-    add("--head", dest="test.head", choices=["prototype", "logistic"], help="the classifier")
+    add(
+        "--names",
+        dest="test.names",
+        choices=["true", "none", "shuffled", "only"],
+        help="the controls for text",
+    )
+    heads = "aligned, prototype, logistic, simpleshot, ridge, euclidean, or your own package:Name"
+    add("--head", dest="test.head", metavar="NAME", help=heads)
+    add("--transductive", dest="test.transductive", choices=["tim", "pt-map"], help="label queries together")
+    add("--imbalance", dest="test.imbalance", type=float, metavar="A", help="share queries by Dirichlet(A)")
 
 
 def _graph(parser: Parser) -> None:
@@ -145,14 +172,34 @@ def _tune(parser: Parser) -> None:
     add("--run", metavar="DIR", help="where results are kept (default: runs/tune)")
 
 
-def _predict(parser: Parser) -> None:
+def _compare(parser: Parser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="runs, stages of runs, or saved results")
+    parser.add_argument("--format", choices=["table", "markdown", "latex", "csv"])
+    _protocol(parser)
+
+
+def _classifier(parser: Parser) -> None:
     add = parser.add_argument
-    add("images", nargs="+", metavar="IMAGE|DIR")
-    add("--support", required=True, metavar="DIR", help="labelled examples, in any layout that --data takes")
-    add("--run", required=True, metavar="DIR", help="the run whose network and prompts are used")
+    add("--support", metavar="DIR", help="labelled examples, in any layout that --data takes")
     add("--class-names", metavar="FILE", help="a table of class, name, description")
-    add("--top", type=_positive, metavar="K", help="also list the K likeliest classes")
+    add("--run", metavar="DIR", help="use this run's network, prompts and head")
+    add("--backbone", metavar="ID|PATH", help="or a pretrained backbone (default: facebook/dinov2-small)")
+    add("--classifier", metavar="FILE", help="one that was saved, in place of all the above")
+
+
+def _predict(parser: Parser) -> None:
+    _classifier(parser)
+    add = parser.add_argument
+    add("images", nargs="*", metavar="IMAGE|DIR")
+    add("--save", metavar="FILE", help="keep the classifier")
+    add("--top", type=_positive, metavar="K", help="list the K likeliest classes")
+    add("--reject", action="store_true", help='allow the answer "none of these"')
     add("--out", metavar="FILE.csv", help="also write the predictions there")
+
+
+def _export(parser: Parser) -> None:
+    _classifier(parser)
+    parser.add_argument("--out", required=True, metavar="FILE.onnx")
 
 
 def _plot(parser: Parser) -> None:

@@ -3,6 +3,8 @@
 import textwrap
 from typing import Any
 
+from fewshot_sp.tables import as_plain
+
 Result = dict[str, Any]
 
 
@@ -26,8 +28,14 @@ def training(result: Result) -> str:
 
 
 def test(result: Result) -> str:
-    views = f", {result['views']} views" if result["views"] > 1 else ""
-    return f"{_task(result)}: {_accuracy(result)}\n  names: {result['names']}; {result['head']} head{views}"
+    details = [
+        f"names: {result['names']}",
+        f"{result['head']} head" + f", {result['views']} views" * (result["views"] > 1),
+        result["transductive"] and f"transductive ({result['transductive']})",
+        result["imbalance"] and f"queries shared by Dirichlet({result['imbalance']:g})",
+        result["outside_data"] and "the backbone saw outside data",
+    ]
+    return f"{_task(result)}: {_accuracy(result)}\n  {'; '.join(filter(None, details))}"
 
 
 def demo(results: Result) -> str:
@@ -61,13 +69,20 @@ def tune(result: Result) -> str:
 def predictions(result: Result) -> str:
     def answer(row: Result) -> str:
         if "error" in row:
-            return f"unreadable: {row['error']}"
+            return f"unreadable ({row['error'].removeprefix(row['path'] + ': ')})"
+        if row["label"] is None:
+            return "none of these"
         return "  ".join(f"{each['label']} {each['probability']:.1%}" for each in row.get("top", [row]))
 
-    return "\n".join(f"{row['path']}  {answer(row)}" for row in result["predictions"])
+    lines = [as_plain([[row["path"], answer(row)] for row in result["predictions"]])]
+    if (support := result["support"]) and support["leave_one_out_accuracy"] is not None:
+        summary = "\nLeave-one-out accuracy on the {images} support images: {leave_one_out_accuracy:.1f}%"
+        doubt = "  {path} is labelled {label} but looks like {looks_like} ({probability:.0%})"
+        lines += [summary.format(**support), *(doubt.format(**each) for each in support["suspects"])]
+    return "\n".join(lines)
 
 
-def figure(result: Result) -> str:
+def saved(result: Result) -> str:
     return f"Saved {result['out']}"
 
 

@@ -37,5 +37,6 @@ metatrain:
 validation:
   episodes: 1000
   images_per_class: 150
+  align: true
 test:
   augment: {min_crop_area: null, shift: 0.1, flip: true}

@@ -1,5 +1,6 @@
 """Testing: each distinct image is embedded once, and episodes are gathers and batched products."""
 
+from fewshot_sp.evaluation.comparison import compare
 from fewshot_sp.evaluation.testing import evaluate
 
-__all__ = ["evaluate"]
+__all__ = ["compare", "evaluate"]

@@ -15,7 +15,7 @@ from episodes.loader import Loader
 from episodes.progress import progress
 from episodes.settings import Augmentation
 from fewshot_sp import __version__
-from fewshot_sp.models import Extractor
+from fewshot_sp.models import Network
 from fewshot_sp.models.weights import state_digest, tensor_digest
 from fewshot_sp.runtime import Runtime
 
@@ -26,7 +26,7 @@ Prompts = Sequence[Tensor | None]  # Each is one text vector for each class, or 
 class Embedder:
     """Runs a network, as it is at the time and in evaluation mode, over one set of images."""
 
-    network: Extractor
+    network: Network
     images: ImageSet
     runtime: Runtime
     augmentation: Augmentation | None = None  # For views past the first,
@@ -48,9 +48,6 @@ class Embedder:
                 yield tokens
                 bar.update(len(batch))
 
-    def all_tokens(self, indices: Tensor, view: int = 0) -> Tensor:
-        return torch.cat(list(self.tokens(indices, view)))
-
     @torch.no_grad()
     def finish(self, tokens: Iterable[Tensor], indices: Tensor, prompts: Prompts) -> Tensor:
         """(prompts, images, features), from batches of `tokens`. An image is prompted with its own class."""
@@ -68,6 +65,24 @@ class Embedder:
         return self.finish(self.tokens(indices, view), indices, prompts)
 
 
+class TrunkCache:
+    """An `Embedder` whose trunk is frozen, with its output for some views of every image in memory."""
+
+    def __init__(self, embedder: Embedder, views: int = 1) -> None:
+        self.embedder, self.count = embedder, len(embedder.images)
+        everything = torch.arange(self.count)
+        # Row `view × count + index`.
+        self.tokens = torch.cat(
+            [batch for view in range(views) for batch in embedder.tokens(everything, view)]
+        )
+
+    def __call__(self, indices: Tensor, prompts: Prompts, view: int = 0) -> Tensor:
+        batches = (
+            self.tokens[view * self.count + batch] for batch in indices.split(self.embedder.batch_size)
+        )
+        return self.embedder.finish(batches, indices, prompts)
+
+
 class FeatureCache:
     """An `Embedder` of fixed weights, behind files that hold whichever images were asked for so far."""
 
@@ -75,13 +90,18 @@ class FeatureCache:
         self.embedder = embedder
         network, runtime = embedder.network, embedder.runtime
         self.key = digest(
-            state_digest(network.state_dict()),
-            network.structure(),
+            state_digest(network.backbone.state_dict()),
+            network.backbone.metadata(),
             network.preprocessing.model_dump(),
             (runtime.device.type, runtime.precision),
             embedder.images.fingerprint,
             (__version__, torch.__version__),
         )
+        # Plain features do not depend on the prompt, so runs on one backbone share them.
+        prompt = {
+            key: value for key, value in network.state_dict().items() if not key.startswith("backbone.")
+        }
+        self.prompt_key = digest(state_digest(prompt), network.settings.model_dump())
 
     def __call__(self, indices: Tensor, prompts: Prompts, view: int = 0) -> Tensor:
         """As `Embedder`'s, for sorted and distinct `indices`."""
@@ -99,7 +119,9 @@ class FeatureCache:
     def _file(self, text: Tensor | None, view: int) -> Path:
         augmentation = self.embedder.augmentation
         views = (view, self.embedder.seed, augmentation.model_dump()) if view and augmentation else None
-        return cache_dir("features") / digest(self.key, views, None if text is None else tensor_digest(text))
+        return cache_dir("features") / digest(
+            self.key, views, None if text is None else (self.prompt_key, tensor_digest(text))
+        )
 
     def _read(self, file: Path) -> tuple[Tensor, Tensor]:
         try:

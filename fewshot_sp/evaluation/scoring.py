@@ -1,6 +1,7 @@
 """From features to predictions, and from predictions to an accuracy with its interval."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -8,11 +9,11 @@ from torch import Tensor
 
 from episodes.sampler import Episodes
 from fewshot_sp.evaluation.features import Prompts
-from fewshot_sp.heads import Head
+from fewshot_sp.heads import EpisodeFeatures, Head
 
 Embed = Callable[[Tensor, Prompts, int], Tensor]  # Indices, prompts, view → (prompts, images, features)
 
-_FLOATS_AT_ONCE = {"cpu": 2**21, "other": 2**27}  # On a CPU, what an iterative head can keep in its cache.
+_FLOATS_AT_ONCE = {"cpu": 2**22, "other": 2**27}  # On a CPU, what an iterative head can keep in its cache.
 
 
 class Interval(NamedTuple):
@@ -20,25 +21,41 @@ class Interval(NamedTuple):
     ci95: float
 
 
-def episode_logits(
-    embed: Embed, episodes: Episodes, text: Tensor | None, head: Head, views: int = 1
-) -> Tensor:
-    """(episodes, queries, ways). Queries get the plain network's features; only support images meet text."""
-    drawn, places = torch.cat([episodes.query, episodes.support.flatten(1)], dim=1).unique(
-        return_inverse=True
-    )
-    supports, support_places = episodes.support.unique(return_inverse=True)
-    features = embed(drawn, [None] if text is None else [None, text], 0)
-    plain, first_view = features[0], features[-1][torch.searchsorted(drawn, supports)]
-    support = torch.stack(
-        [first_view, *(embed(supports, [text], view)[0] for view in range(1, views))], dim=1
-    )
+@dataclass(frozen=True)
+class FeatureTable:
+    """The features of each distinct image that some episodes draw."""
 
-    query_places = places[:, : episodes.query.shape[1]]
-    floats = (support_places[0].numel() * views + query_places.shape[1]) * plain.shape[1]
-    at_once = max(1, _FLOATS_AT_ONCE.get(plain.device.type, _FLOATS_AT_ONCE["other"]) // floats)
-    parts = zip(support_places.split(at_once), query_places.split(at_once), strict=True)
-    return torch.cat([head(support[shown].flatten(2, 3), plain[asked]).cpu() for shown, asked in parts])
+    indices: Tensor  # Sorted.
+    plain: Tensor  # (images, views, width)
+    prompted: Tensor  # The same; each image is prompted with its own class, and serves only as support.
+    text: Tensor | None  # (classes, text width)
+
+    @classmethod
+    def of(cls, embed: Embed, episodes: Episodes, text: Tensor | None, views: int = 1) -> "FeatureTable":
+        indices = torch.cat([episodes.query, episodes.support.flatten(1)], dim=1).unique()
+        supports, prompts = episodes.support.unique(), [None] if text is None else [None, text]
+        features = embed(indices, prompts, 0)[:, :, None].repeat(1, 1, views, 1)
+        for view in range(1, views):
+            features[:, torch.searchsorted(indices, supports), view] = embed(supports, prompts, view)
+        return cls(indices, features[0], features[-1], text)
+
+    def gather(self, episodes: Episodes) -> EpisodeFeatures:
+        shown, asked = (
+            torch.searchsorted(self.indices, each.contiguous()) for each in (episodes.support, episodes.query)
+        )
+        support = self.prompted[shown].flatten(2, 3)
+        plain = support if self.text is None else self.plain[shown].flatten(2, 3)
+        text = None if self.text is None else self.text[episodes.classes]
+        return EpisodeFeatures(support, self.plain[asked, 0], plain, text, episodes.support.shape[2])
+
+    @torch.no_grad()
+    def logits(self, episodes: Episodes, head: Head) -> Tensor:
+        """(episodes, queries, ways)"""
+        _, views, width = self.plain.shape
+        floats = (episodes.support[0].numel() * views + episodes.query.shape[1]) * width
+        step = max(1, _FLOATS_AT_ONCE.get(self.plain.device.type, _FLOATS_AT_ONCE["other"]) // floats)
+        parts = (episodes[start : start + step] for start in range(0, len(episodes), step))
+        return torch.cat([head(self.gather(part)).cpu() for part in parts])
 
 
 def accuracies(logits: Tensor, episodes: Episodes) -> Tensor:

@@ -1,16 +1,7 @@
-"""Support and query features to logits, for a batch of episodes.
+"""Support and query features to logits, for a batch of episodes."""
 
-A head takes support (episodes, ways, examples, width) and queries (episodes, n, width), and returns
-(episodes, n, ways). It is never given a query's label.
-"""
+from fewshot_sp.heads.features import EpisodeFeatures, Head
+from fewshot_sp.heads.linear import logistic, ridge
+from fewshot_sp.heads.prototype import euclidean, prototype
 
-from collections.abc import Callable
-
-from torch import Tensor
-
-from fewshot_sp.heads.logistic import logistic
-from fewshot_sp.heads.prototype import prototype
-
-Head = Callable[[Tensor, Tensor], Tensor]
-
-HEADS: dict[str, Head] = {"prototype": prototype, "logistic": logistic}
+__all__ = ["EpisodeFeatures", "Head", "euclidean", "logistic", "prototype", "ridge"]

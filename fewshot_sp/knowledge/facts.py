@@ -77,10 +77,7 @@ class KnowledgeBase:
         )
 
     def _gather(self, classes: Sequence[ImageClass]) -> list[Facts]:
-        require_names(classes)
-        encode = functools.partial(_unit_vectors, self.settings.matcher)
-        matches = match_classes(self.graph, classes, encode, self.settings.matches)
-        _report(classes, matches)
+        matches = match_and_report(self.graph, self.settings, classes)
         if self.settings.shuffle_entities:
             order = derangement(len(matches), self.seed)
             matches = [matches[index]._replace(method="shuffled") for index in order]
@@ -119,7 +116,11 @@ class KnowledgeBase:
         return Subgraphs(query, entity, sums / counts.clamp(min=1)[..., None], counts)
 
 
-def _report(classes: Sequence[ImageClass], matches: Sequence[Match]) -> None:
+def match_and_report(graph: Graph, settings: KnowledgeSettings, classes: Sequence[ImageClass]) -> list[Match]:
+    require_names(classes)
+    matches = match_classes(
+        graph, classes, functools.partial(_unit_vectors, settings.matcher), settings.matches
+    )
     width = max(len(each.name) for each in classes)
     for each, match in zip(classes, matches, strict=True):
         found = f"{match.entity.id} {match.entity.definition[:60]}" if match.entity else "no entity"
@@ -129,6 +130,7 @@ def _report(classes: Sequence[ImageClass], matches: Sequence[Match]) -> None:
         log.warning(
             "Doubtful matches: %s. Override with --set 'knowledge.matches={CLASS: ID}'.", some(poor, 20)
         )
+    return matches
 
 
 def _unit_vectors(model: str, sentences: Sequence[str]) -> np.ndarray:

@@ -111,7 +111,9 @@ class WordNet(Graph):
         for start, end in itertools.combinations(range(len(words) + 1), 2):
             for each in self._senses("_".join(words[start:end]), by_name=False):
                 is_a_kind = any(_id(above) in kinds for above in _ancestors(self._synset(each.entity.id)))
-                covered = end - start + (is_a_kind and end < len(words))  # "Maple" covers "maple tree".
+                covered: float = (
+                    end - start + (is_a_kind and end < len(words))
+                )  # "Maple" covers "maple tree".
                 covered -= 0.5 * (end < len(words) and not is_a_kind)
                 candidates.append(each._replace(prior=each.prior + _ODDS["word"] * covered))
         return candidates

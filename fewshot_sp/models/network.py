@@ -6,22 +6,40 @@ import torch
 from torch import Tensor, nn
 
 from episodes.errors import UserError
-from fewshot_sp.config import ModelSettings, PromptSettings
-from fewshot_sp.models.extractor import Extractor
+from fewshot_sp.config import BUILT_IN_BACKBONES, ModelSettings, PromptSettings
+from fewshot_sp.models.backbone import Backbone, Blueprint
+from fewshot_sp.models.convnets import ConvNet
+from fewshot_sp.models.pretrained import load_pretrained, rebuild
 from fewshot_sp.models.prompt import SemanticPrompt
-from fewshot_sp.models.visformer import Visformer
+from fewshot_sp.models.visformer import VARIANTS, Visformer
 
 
-class Network(Extractor):
-    def __init__(self, model: ModelSettings, prompt: PromptSettings) -> None:
+def build_backbone(settings: ModelSettings, blueprint: Blueprint | None = None) -> Backbone:
+    """A pretrained one comes with its weights, unless it is rebuilt from its `blueprint`."""
+    if settings.backbone in BUILT_IN_BACKBONES:
+        return Visformer(settings) if settings.backbone in VARIANTS else ConvNet(settings)
+    return rebuild(blueprint) if blueprint else load_pretrained(settings)
+
+
+class Network(nn.Module):
+    def __init__(
+        self, model: ModelSettings, prompt: PromptSettings | None = None, blueprint: Blueprint | None = None
+    ) -> None:
         super().__init__()
-        self.backbone = Visformer(model)
+        self.model, self.settings = model, prompt or PromptSettings()
+        self.backbone = build_backbone(model, blueprint)
+        self.backbone.preprocessing = self.backbone.preprocessing.model_copy(update={"crop": model.crop})
         self.preprocessing, self.width = self.backbone.preprocessing, self.backbone.width
-        self.settings = prompt
-        layer = prompt.layer or self.backbone.default_entry
+        layer = self.settings.layer or self.backbone.default_entry
         if layer not in self.backbone.entries:
             choices = ", ".join(self.backbone.entries)
             raise UserError(f"{model.backbone} has no prompt.layer {layer}. Choose from {choices}.")
+        if self.backbone.patches is None:
+            if self.settings.interaction == "spatial":
+                raise UserError(
+                    f"{model.backbone} has no attention, so it takes only the channel interaction."
+                )
+            self.settings = self.settings.model_copy(update={"interaction": "channel"})
         self.cut, self._entry_width = self.backbone.entries[layer]
         self.prompt: SemanticPrompt | None = None
         self.support_tail: nn.Sequential | None = None
@@ -37,19 +55,19 @@ class Network(Extractor):
         return self.backbone.layers[self.cut :]
 
     def trunk(self, images: Tensor) -> Tensor:
-        """(batch, 3, size, size) → (batch, tokens, width). No text reaches it, so its output can be kept."""
+        """(batch, 3, size, size) → tokens or maps. No text reaches it, so its output can be kept."""
         return self.backbone.layers[: self.cut](images)
 
     def tail(self, tokens: Tensor, text: Tensor | None = None) -> Tensor:
         """→ (batch, features), in fp32. `text` holds one vector for each image."""
         if text is None:
-            return self.tail_layers(tokens).float().mean(dim=1)
+            return self.backbone.pool(self.tail_layers(tokens).float()).float()
         assert self.prompt is not None
         tokens = (self.support_tail or self.tail_layers)(self.prompt(tokens, text)).float()
-        patches = self.backbone.patches
-        if self.settings.pooling == "head" and tokens.shape[1] > patches:
-            return tokens[:, -1]
-        return (tokens[:, :patches] if self.settings.pooling == "patch" else tokens).mean(dim=1)
+        if (patches := self.backbone.patches) and tokens.shape[1] > patches:
+            pooled = {"all": slice(None), "patch": slice(patches), "head": slice(patches, None)}
+            tokens = tokens[:, pooled[self.settings.pooling]]
+        return self.backbone.pool(tokens).float()
 
-    def structure(self) -> object:
-        return self.settings.model_dump()
+    def forward(self, images: Tensor, text: Tensor | None = None) -> Tensor:
+        return self.tail(self.trunk(images), text)

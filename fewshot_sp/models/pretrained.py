@@ -1,111 +1,113 @@
-"""Frozen image encoders from transformers, timm and open_clip, each with its own preprocessing."""
+"""Pretrained backbones. All but open_clip's run as timm models, whose weights keep their names."""
 
-from collections.abc import Callable
+import functools
 from typing import Any
 
 import timm
-from timm.data import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD, resolve_model_data_config
+import torch
+from timm.data import resolve_model_data_config
+from timm.layers import get_act_layer
+from timm.models import ResNet, VisionTransformer
 from torch import Tensor, nn
 
 from episodes.settings import Preprocessing
-from fewshot_sp.models.extractor import Extractor
-from fewshot_sp.text.pretrained import OPEN_CLIP, is_clip, load_clip, load_open_clip, loading
+from fewshot_sp.config import BUILT_IN_BACKBONES, ModelSettings
+from fewshot_sp.models.backbone import Backbone, Blueprint, Call, VitShape
+from fewshot_sp.models.hugging_face import read_vit
+from fewshot_sp.text.pretrained import OPEN_CLIP, load_open_clip, loading
 
 
-class FrozenEncoder(Extractor):
-    """All trunk: it takes no prompt."""
+class Pretrained(Backbone):
+    """A ViT takes a prompt before any block, a ResNet before a stage, and any other at its end."""
 
-    def __init__(
-        self, name: str, module: nn.Module, run: Callable[[Tensor], Tensor], preprocessing: Preprocessing
-    ) -> None:
+    def __init__(self, net: Any, blueprint: Blueprint) -> None:
         super().__init__()
-        self.name, self.module, self.run, self.preprocessing = name, module, run, preprocessing
-        self.eval().requires_grad_(False)
-        self.width = run(
-            next(module.parameters()).new_zeros(1, 3, preprocessing.size, preprocessing.size)
-        ).shape[1]
-        self.temperature: float | None = None  # Known only where a text encoder shares the space.
+        self.net, self.blueprint, self.preprocessing = net.eval(), blueprint, blueprint.preprocessing
+        if isinstance(net, VisionTransformer):
+            layers = [Call(self._embed), *net.blocks, net.norm]
+            self.entries = {str(block): (1 + block, net.embed_dim) for block in range(len(net.blocks))}
+            self.patches = net.patch_embed.num_patches + net.num_prefix_tokens
+            self.width = net.num_classes or net.embed_dim
+        elif isinstance(net, ResNet):
+            layers = [
+                net.conv1,
+                net.bn1,
+                net.act1,
+                net.maxpool,
+                net.layer1,
+                net.layer2,
+                net.layer3,
+                net.layer4,
+            ]
+            widths: list[Any] = [each["num_chs"] for each in net.feature_info]
+            self.entries = {str(stage): (3 + stage, widths[stage - 1]) for stage in (2, 3, 4)}
+            self.width = net.num_features
+        else:
+            layers = [Call(lambda images: self.net(images)[:, None]), nn.Identity()]
+            with torch.no_grad():
+                self.width = net(torch.zeros(1, 3, self.preprocessing.size, self.preprocessing.size)).shape[1]
+            self.entries = {"end": (1, self.width)}
+        self.default_entry = list(self.entries)[-1]
+        self.__dict__["layers"] = nn.Sequential(*layers)  # Unregistered, since `net` already holds them all.
 
-    def trunk(self, images: Tensor) -> Tensor:
-        return self.run(images)
+    def pool(self, tokens: Tensor) -> Tensor:
+        return self.net.forward_head(tokens) if self.patches else super().pool(tokens)
 
-    def tail(self, tokens: Tensor, text: Tensor | None = None) -> Tensor:
-        return tokens.float()
-
-    def structure(self) -> object:
-        return self.name
+    def _embed(self, images: Tensor) -> Tensor:
+        return self.net.norm_pre(self.net._pos_embed(self.net.patch_embed(images)))
 
 
-def load_encoder(name: str) -> FrozenEncoder:
-    with loading("image", name, "--backbone"):
+def load_pretrained(settings: ModelSettings) -> Pretrained:
+    name = settings.backbone
+    remedy = f"--backbone a local copy, a timm model, or one of {', '.join(BUILT_IN_BACKBONES)}"
+    with loading("image", name, remedy):
         if name.startswith(OPEN_CLIP):
             return _open_clip(name)
         if timm.is_model(name.removeprefix("timm/")):
-            return _timm(name)
-        return _clip(name) if is_clip(name, "--backbone") else _transformers(name)
+            return _timm(name.removeprefix("timm/"), settings.image_size)
+        blueprint, weights = read_vit(name, settings.image_size)
+        backbone = rebuild(blueprint)
+        backbone.net.load_state_dict(weights)
+        return backbone
 
 
-def _clip(name: str) -> FrozenEncoder:
-    clip, _ = load_clip(name)
-    tower, projection = clip.vision_model, clip.visual_projection
-    preprocessing = _clip_preprocessing(
-        clip.config.vision_config.image_size, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
-    )
-    modules = nn.ModuleList([tower, projection])
-    encoder = FrozenEncoder(
-        name, modules, lambda images: projection(tower(images).pooler_output), preprocessing
-    )
-    encoder.temperature = 1 / clip.logit_scale.exp().item()
-    return encoder
+def rebuild(blueprint: Blueprint) -> Pretrained:
+    """With its weights still to be loaded."""
+    shape, size = blueprint.architecture, blueprint.preprocessing.size
+    if isinstance(shape, VitShape):
+        options = shape.model_dump(exclude={"epsilon"}) | {"act_layer": get_act_layer(shape.act_layer)}
+        norm = functools.partial(nn.LayerNorm, eps=shape.epsilon)
+        return Pretrained(VisionTransformer(size, norm_layer=norm, weight_init="skip", **options), blueprint)
+    if shape.startswith(OPEN_CLIP):
+        return _open_clip(shape)
+    return Pretrained(_create(shape, size, pretrained=False), blueprint)
 
 
-def _open_clip(name: str) -> FrozenEncoder:
-    clip, _ = load_open_clip(name)
-    given = clip.visual.preprocess_cfg
-    size = given["size"] if isinstance(given["size"], int) else given["size"][0]
-    encoder = FrozenEncoder(
-        name, clip.visual, clip.encode_image, _clip_preprocessing(size, given["mean"], given["std"])
-    )
-    encoder.temperature = 1 / clip.logit_scale.exp().item()
-    return encoder
+def _create(name: str, size: int | None, pretrained: bool) -> Any:
+    fixed = timm.get_pretrained_cfg_value(name, "fixed_input_size")  # Fails for any name but timm's own.
+    options: dict[str, Any] = {"img_size": size} if fixed and size else {}
+    return timm.create_model(name, pretrained, num_classes=0, **options)
 
 
-def _timm(name: str) -> FrozenEncoder:
-    network = timm.create_model(name.removeprefix("timm/"), pretrained=True, num_classes=0)
-    given = resolve_model_data_config(network)
+def _timm(name: str, size: int | None) -> Pretrained:
+    net = _create(name, size, pretrained=True)
+    given = resolve_model_data_config(net)
     preprocessing = Preprocessing(
-        size=given["input_size"][1],
+        size=size or given["input_size"][1],
         resize=1 / given["crop_pct"],
         **{key: given[key] for key in ("mean", "std", "interpolation")},
     )
-    return FrozenEncoder(name, network, network.forward, preprocessing)
+    return Pretrained(net, Blueprint(architecture=name, preprocessing=preprocessing))
 
 
-def _transformers(name: str) -> FrozenEncoder:
-    from transformers import AutoImageProcessor, AutoModel
-
-    network, report = AutoModel.from_pretrained(name, trust_remote_code=False, output_loading_info=True)
-    if missing := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
-        raise ValueError(f"it lacks weights such as {min(missing)}.")
-    given = AutoImageProcessor.from_pretrained(name, trust_remote_code=False).to_dict()
-    side = given["size"].get("shortest_edge") or given["size"]["height"]
-    size = given["crop_size"]["height"] if given.get("do_center_crop") else side
+def _open_clip(name: str) -> Pretrained:
+    clip, _ = load_open_clip(name)
+    given = clip.visual.preprocess_cfg
+    size = given["size"] if isinstance(given["size"], int) else given["size"][0]
     preprocessing = Preprocessing(
-        size=size,
-        resize=side / size / (given.get("crop_pct") or 1),
-        mean=given["image_mean"],
-        std=given["image_std"],
-        interpolation="bicubic" if given["resample"] == 3 else "bilinear",
+        size=size, resize=1, mean=given["mean"], std=given["std"], interpolation="bicubic"
     )
-
-    def run(images: Tensor) -> Tensor:
-        hidden = network(images).last_hidden_state
-        if hidden.ndim == 4:  # A convolutional network's map.
-            return hidden.mean(dim=(2, 3))
-        return hidden[:, 0] if hasattr(network.embeddings, "cls_token") else hidden.mean(dim=1)
-
-    return FrozenEncoder(name, network.float(), run, preprocessing)
-
-
-def _clip_preprocessing(size: int, mean: Any, std: Any) -> Preprocessing:
-    return Preprocessing(size=size, resize=1, mean=mean, std=std, interpolation="bicubic")
+    temperature = 1 / clip.logit_scale.exp().item()
+    return Pretrained(
+        clip.visual, Blueprint(architecture=name, preprocessing=preprocessing, temperature=temperature)
+    )

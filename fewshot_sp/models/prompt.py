@@ -40,6 +40,8 @@ class SemanticPrompt(nn.Module):
 
     def forward(self, tokens: Tensor, text: Tensor) -> Tensor:
         """(batch, n, width) and (batch, text width) → (batch, n or n + 1, width)."""
+        if tokens.ndim == 4:  # A convolutional network's maps, which only the channel interaction reaches.
+            return self(tokens.flatten(2).mT, text).mT.unflatten(2, tokens.shape[2:])
         # The shift is below 1 by construction, so beside large tokens it does nothing unless it is scaled.
         scale = tokens.square().mean(dim=(1, 2), keepdim=True).sqrt() if self.matches_tokens else 1
         if self.channel is not None:

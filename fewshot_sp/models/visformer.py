@@ -10,17 +10,14 @@ from timm.layers import PatchEmbed
 from timm.models import visformer
 from torch import Tensor, nn
 
-from episodes.errors import UserError
 from episodes.settings import Preprocessing
 from fewshot_sp.config import ModelSettings
+from fewshot_sp.models.backbone import Backbone
+from fewshot_sp.models.convnets import conv_norm
 
 
 def _conv(inputs: int, outputs: int) -> list[nn.Module]:
-    return [
-        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
-    ]
+    return [*conv_norm(inputs, outputs), nn.ReLU(inplace=True)]
 
 
 def _tiny_84(size: int) -> Any:
@@ -62,24 +59,20 @@ VARIANTS = {
 }
 
 
-class Visformer(nn.Module):
-    """`layers` maps images to (batch, tokens, width). `entries` says where in it a prompt can enter."""
-
+class Visformer(Backbone):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        if settings.backbone not in VARIANTS:
-            raise UserError(f'There is no backbone "{settings.backbone}". Choose from {", ".join(VARIANTS)}.')
         variant = VARIANTS[settings.backbone]
         self.preprocessing = Preprocessing(size=settings.image_size or variant.size, resize=variant.resize)
         self.default_entry = variant.prompt_layer
         net = variant.build(self.preprocessing.size)
-        self.width: int = net.num_features
-        self.patches: int = net.pos_embed3[0, 0].numel()
+        self.width = net.num_features
+        self.patches = net.pos_embed3[0, 0].numel()
 
         layers: OrderedDict[str, nn.Module] = OrderedDict(
             stem=net.stem, embed1=_Embed(net.patch_embed1, net.pos_embed1), stage1=net.stage1
         )
-        self.entries: dict[str, tuple[int, int]] = {}  # The index of the layer, and its tokens' width.
+        self.entries = {}
         for stage in (2, 3):
             position, previous = (getattr(net, f"pos_embed{number}") for number in (stage, stage - 1))
             layers[f"embed{stage}"] = _Tokens(

@@ -1,27 +1,18 @@
-"""Weights on disk: our safetensors files, and the Semantic Prompt authors' checkpoints."""
+"""Weights on disk."""
 
 import hashlib
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from episodes.cache import digest, replacing
 from episodes.errors import UserError, first_line, some
-from episodes.settings import Preprocessing
-from fewshot_sp.models.network import Network
 
 State = dict[str, Tensor]
-
-_AUTHORS_PROMPT = {
-    "t2i": "prompt.spatial",
-    "t2i2": "prompt.channel.project",
-    "se_block": "prompt.channel.mlp",
-}
 
 
 def snapshot(module: nn.Module) -> State:
@@ -43,16 +34,22 @@ def state_digest(state: Mapping[str, Tensor]) -> str:
     return digest({key: tensor_digest(value) for key, value in state.items()})
 
 
-def save_weights(state: State, preprocessing: Preprocessing, path: Path) -> None:
+def save_weights(state: State, path: Path, metadata: dict[str, str] | None = None) -> None:
     with replacing(path) as temporary:
-        temporary.write_bytes(save(state, metadata={"preprocessing": preprocessing.model_dump_json()}))
+        temporary.write_bytes(save(state, metadata))
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    try:
+        with safe_open(path, "pt") as file:
+            return file.metadata() or {}
+    except (SafetensorError, OSError) as error:
+        raise UserError(f"Cannot read the weights in {path}: {first_line(error)}.") from None
 
 
 def read_weights(path: Path) -> State:
-    try:
-        return load_file(path)
-    except (SafetensorError, OSError) as error:
-        raise UserError(f"Cannot read the weights in {path}: {first_line(error)}.") from None
+    read_metadata(path)  # Which names what is wrong with a damaged file.
+    return load_file(path)
 
 
 def under(state: State, prefix: str) -> State:
@@ -84,21 +81,3 @@ def read_torch_file(path: Path) -> dict:
     except Exception as error:  # Damaged pickles raise almost anything.
         reason = "it holds more than tensors" if "Unsupported global" in str(error) else "it is no checkpoint"
         raise UserError(f"Cannot load {path}: {reason} ({type(error).__name__}).") from None
-
-
-def read_authors_checkpoint(path: Path, network: Network) -> State:
-    """The checkpoint's weights under `network`'s names. Unknown keys stay, for loading to refuse."""
-    checkpoint = read_torch_file(path)
-    theirs = checkpoint.get("state_dict", checkpoint)
-    if not isinstance(theirs, dict) or not all(isinstance(value, Tensor) for value in theirs.values()):
-        raise UserError(f"{path} has no `state_dict` of tensors.")
-
-    def rename(key: str) -> str:
-        module, _, rest = key.partition(".")
-        if module in _AUTHORS_PROMPT:
-            return f"{_AUTHORS_PROMPT[module]}.{'0.weight' if rest == 'weight' else rest}"
-        return "backbone." + network.backbone.timm_keys.get(key.replace(".bn.", "."), key)
-
-    # The classifier is for base classes only, and channel-only checkpoints carry a `t2i` that they never use.
-    unused = r"(head|t2i)\." if network.settings.interaction == "channel" else r"head\."
-    return {rename(key): value for key, value in theirs.items() if not re.match(unused, key)}

@@ -1,4 +1,4 @@
-"""The frozen text encoders. Each maps a model, a template and names to (names, width) vectors."""
+"""The frozen text encoders. Each maps a model, sentences and the names in them to vectors."""
 
 import contextlib
 import logging
@@ -20,16 +20,29 @@ from fewshot_sp.text.vector_file import look_up
 
 log = logging.getLogger(__name__)
 
+Groups = list[list[str]]  # Sentences about one class.
+Define = Callable[[Sequence[ImageClass]], list[Groups]]
 
-def clip(model: str, template: str, names: Sequence[str]) -> np.ndarray:
-    return TextTransformer.clip(model).encode(_sentences(template, names)).numpy()
+TEMPLATES = [
+    "a photo of a {}.",
+    "a close-up photo of a {}.",
+    "a blurry photo of a {}.",
+    "a photo of one {} from far away.",
+    "a black and white photo of a {}.",
+    "a drawing of a {}.",
+    "a picture that shows a {}.",
+]
 
 
-def sbert(model: str, template: str, names: Sequence[str]) -> np.ndarray:
-    return load_sbert(model).encode(_sentences(template, names), show_progress_bar=False)
+def clip(model: str, sentences: Sequence[str], names: Sequence[str]) -> np.ndarray:
+    return TextTransformer.clip(model).encode(list(sentences)).numpy()
 
 
-def glove(model: str, template: str, names: Sequence[str]) -> np.ndarray:
+def sbert(model: str, sentences: Sequence[str], names: Sequence[str]) -> np.ndarray:
+    return load_sbert(model).encode(list(sentences), show_progress_bar=False)
+
+
+def glove(model: str, sentences: Sequence[str], names: Sequence[str]) -> np.ndarray:
     table = _load_glove(model)
 
     def words(text: str) -> list[str]:
@@ -44,12 +57,12 @@ def glove(model: str, template: str, names: Sequence[str]) -> np.ndarray:
         )
     if skipped := sorted({word for name in names for word in words(name) if word not in table}):
         log.warning("GloVe lacks these words, so they are left out of their names: %s.", some(skipped))
-    known = ([word for word in words(sentence) if word in table] for sentence in _sentences(template, names))
-    return np.stack([table[each].mean(axis=0) for each in known])
+    known = ([word for word in words(sentence) if word in table] for sentence in sentences)
+    return np.stack([table[each].mean(axis=0) if each else np.zeros(table.vector_size) for each in known])
 
 
 class Encoder(NamedTuple):
-    encode: Callable[[str, str, Sequence[str]], np.ndarray]
+    encode: Callable[[str, Sequence[str], Sequence[str]], np.ndarray]
     default_model: str
 
 
@@ -60,12 +73,14 @@ ENCODERS = {
 }
 
 
-def encode_classes(settings: TextSettings, classes: Sequence[ImageClass]) -> np.ndarray:
+def encode_classes(
+    settings: TextSettings, classes: Sequence[ImageClass], define: Define | None = None
+) -> np.ndarray:
     if settings.encoder.lower().endswith(".npz"):
         vectors = look_up(Path(settings.encoder), classes)
     elif settings.encoder in ENCODERS:
         require_names(classes)
-        vectors = _encode_names(settings, [each.name for each in classes])
+        vectors = _encode_groups(settings, classes, define(classes) if define else [[]] * len(classes))
     else:
         raise UserError(
             f'There is no text encoder "{settings.encoder}". '
@@ -95,15 +110,33 @@ def encode_sentences(model: str, sentences: Sequence[str]) -> np.ndarray:
     return _cached(lambda: load_transformer(model).encode(sentences).numpy(), model, list(sentences))
 
 
-def _encode_names(settings: TextSettings, names: list[str]) -> np.ndarray:
+def _encode_groups(settings: TextSettings, classes: Sequence[ImageClass], extra: list[Groups]) -> np.ndarray:
+    """A class's vector is the mean of its groups' means: its name, its description, and any definitions."""
     encoder = ENCODERS[settings.encoder]
-    model = settings.model or encoder.default_model
+    model, names = settings.model or encoder.default_model, [each.name for each in classes]
+    templates = TEMPLATES if settings.ensemble else [settings.template]
+
+    def groups(each: ImageClass, more: Groups) -> Groups:
+        named = [template.replace("{}", each.name) for template in templates]
+        described = [f"{each.name}: {each.description}"] * bool(each.description)
+        return [group for group in (named, described, *more) if group]
+
+    grouped = list(map(groups, classes, extra))
+    sentences = list(dict.fromkeys(sentence for each in grouped for group in each for sentence in group))
 
     def encode() -> np.ndarray:
         log.info("Encoding %d names with %s.", len(names), model)
-        return encoder.encode(model, settings.template, names)
+        return encoder.encode(model, sentences, names)
 
-    return _cached(encode, model, settings.encoder, settings.template, names)
+    vector = dict(zip(sentences, _cached(encode, model, settings.encoder, sentences), strict=True))
+
+    def mean(group: list[str]) -> np.ndarray:
+        """Unlike sentences would otherwise cancel, and their group count for less."""
+        vectors = np.stack([vector[sentence] for sentence in group])
+        centre = vectors.mean(axis=0)
+        return centre * np.linalg.norm(vectors, axis=1).mean() / max(float(np.linalg.norm(centre)), 1e-12)
+
+    return np.stack([np.mean([mean(group) for group in each], axis=0) for each in grouped])
 
 
 def _cached(encode: Callable[[], np.ndarray], model: str, *inputs: object) -> np.ndarray:
@@ -111,10 +144,6 @@ def _cached(encode: Callable[[], np.ndarray], model: str, *inputs: object) -> np
         np.save(folder / "vectors.npy", encode().astype(np.float32))
 
     return np.load(cached_folder("text", digest(model, model_stamp(model), inputs), fill) / "vectors.npy")
-
-
-def _sentences(template: str, names: Sequence[str]) -> list[str]:
-    return [template.replace("{}", name) for name in names]
 
 
 def _load_glove(model: str) -> Any:

@@ -13,7 +13,7 @@ OPEN_CLIP = "open_clip:"  # As in open_clip:RN50-quickgelu/openai.
 
 
 @contextmanager
-def loading(kind: str, model: str, option: str = "--text-model") -> Iterator[None]:
+def loading(kind: str, model: str, remedy: str = "--text-model a local copy") -> Iterator[None]:
     try:
         yield
     except UserError:
@@ -21,7 +21,7 @@ def loading(kind: str, model: str, option: str = "--text-model") -> Iterator[Non
     except Exception as error:  # Hubs, parsers and file formats each have errors of their own.
         raise UserError(
             f'Cannot load the {kind} model "{model}": {first_line(error)}\n'
-            f"Check the name and the network, or give {option} a local copy."
+            f"Check the name and the network, or give {remedy}."
         ) from None
 
 
@@ -32,16 +32,16 @@ def _quiet_transformers() -> None:
     logging.disable_progress_bar()
 
 
-def model_type(model: str, option: str = "--text-model") -> str:
+def model_type(model: str) -> str:
     from transformers import AutoConfig
 
     _quiet_transformers()
-    with loading("pretrained", model, option):
+    with loading("pretrained", model):
         return AutoConfig.from_pretrained(model, trust_remote_code=False).model_type
 
 
-def is_clip(model: str, option: str = "--text-model") -> bool:
-    return model.startswith(OPEN_CLIP) or model_type(model, option) == "clip"
+def is_clip(model: str) -> bool:
+    return model.startswith(OPEN_CLIP) or model_type(model) == "clip"
 
 
 def load_clip(model: str) -> tuple[Any, Any]:

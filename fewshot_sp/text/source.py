@@ -12,10 +12,11 @@ from episodes.augment.draws import beside
 from episodes.errors import UserError
 from episodes.names import ImageClass
 from fewshot_sp.config import TextSettings
-from fewshot_sp.text.encoders import encode_classes
+from fewshot_sp.text.encoders import ENCODERS, Define, encode_classes
 from fewshot_sp.text.vector_file import Vectors, read_vectors, write_vectors
 
 VECTOR_FILE = "text.npz"
+_DESCRIBED = "\t"  # Between a name and its description; neither can hold one.
 _PUBLISHED_LENGTH = 9.0
 
 
@@ -61,19 +62,20 @@ class TextSource(nn.Module):
 class FixedText(TextSource):
     """The vectors of a frozen encoder or a file. A run keeps them, so only new names need the encoder."""
 
-    def __init__(self, settings: TextSettings, vectors: Vectors) -> None:
+    def __init__(self, settings: TextSettings, vectors: Vectors, define: Define | None = None) -> None:
         super().__init__(settings, len(next(iter(vectors.values()))))
-        self.vectors = vectors
+        self.vectors, self.define = vectors, define
 
     @classmethod
-    def of(cls, settings: TextSettings, classes: Sequence[ImageClass]) -> "FixedText":
-        return cls(
-            settings, dict(zip(map(vector_key, classes), encode_classes(settings, classes), strict=True))
-        )
+    def of(
+        cls, settings: TextSettings, classes: Sequence[ImageClass], define: Define | None = None
+    ) -> "FixedText":
+        vectors = dict(zip(map(vector_key, classes), encode_classes(settings, classes, define), strict=True))
+        return cls(settings, vectors, define)
 
     @classmethod
-    def load(cls, settings: TextSettings, folder: Path) -> "FixedText":
-        return cls(settings, read_vectors(folder / VECTOR_FILE))
+    def load(cls, settings: TextSettings, folder: Path, define: Define | None = None) -> "FixedText":
+        return cls(settings, read_vectors(folder / VECTOR_FILE), define)
 
     def save(self, folder: Path) -> None:
         write_vectors(folder / VECTOR_FILE, self.vectors)
@@ -84,15 +86,21 @@ class FixedText(TextSource):
         return beside(self.centre, np.stack([self.vectors[vector_key(each)] for each in classes]))
 
     def _add(self, classes: list[ImageClass]) -> None:
-        # One known name goes along, to prove that the encoder is still the one that was trained with.
-        name, known = next(iter(self.vectors.items()))
-        is_file = self.settings.encoder.lower().endswith(".npz")
-        vectors = encode_classes(self.settings, classes if is_file else [*classes, ImageClass(name, name)])
-        if vectors.shape[1] != self.width or not (is_file or np.allclose(vectors[-1], known, atol=1e-3)):
+        # One known class goes along, to prove that the encoder is still the one that was trained with.
+        key, known = next(iter(self.vectors.items()))
+        name, _, description = key.partition(_DESCRIBED)
+        # A file's vectors cannot be made again, and a definition depends on the classes around it.
+        probe = (
+            [ImageClass(name, name, description)]
+            if self.settings.encoder in ENCODERS and not self.define
+            else []
+        )
+        vectors = encode_classes(self.settings, [*classes, *probe], self.define)
+        if vectors.shape[1] != self.width or (probe and not np.allclose(vectors[-1], known, atol=1e-3)):
             model = self.settings.model or self.settings.encoder
             raise UserError(f"{model} no longer gives the vectors that this run was trained with.")
         self.vectors |= dict(zip(map(vector_key, classes), vectors, strict=False))
 
 
 def vector_key(image_class: ImageClass) -> str:
-    return image_class.name or image_class.id
+    return _DESCRIBED.join(filter(None, [image_class.name or image_class.id, image_class.description]))

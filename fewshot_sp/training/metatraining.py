@@ -13,8 +13,8 @@ from episodes.image_set import ImageSet
 from episodes.loader import Loader
 from episodes.sampler import Episodes, sample_episodes
 from fewshot_sp.config import MetatrainSettings
-from fewshot_sp.evaluation.features import Embedder
-from fewshot_sp.heads import prototype
+from fewshot_sp.evaluation.features import Embedder, TrunkCache
+from fewshot_sp.heads.prototype import METRICS
 from fewshot_sp.learner import Learner
 from fewshot_sp.runtime import Runtime
 from fewshot_sp.training.objective import Objective
@@ -84,7 +84,7 @@ class Metatraining(Objective):
         episodes = sample_episodes(self.images, *shape, seed)
         support = self.features(episodes.support.flatten(), self._support_text(episodes), [*seed, 1])
         query = self.features(episodes.query.flatten(), None, [*seed, 2])
-        logits = prototype(
+        logits = METRICS[self.settings.metric](
             support.unflatten(0, episodes.support.shape), query.unflatten(0, episodes.query.shape)
         )
         answers = beside(logits, episodes.answers.numpy())
@@ -109,13 +109,13 @@ class CachedMetatraining(Metatraining):
             weight.requires_grad_(True)
 
         embedder = Embedder(network, self.images, self.runtime, settings.augment, self.seed)
-        everything = torch.arange(len(self.images))
-        views = [embedder.all_tokens(everything, view) for view in range(settings.cached_views)]
-        self.tokens = torch.cat(views)  # (views × images, tokens, width)
+        self.cache = TrunkCache(embedder, settings.cached_views)
         self.plain = None
         if settings.tune != "tail":  # Nothing that a query passes through changes.
-            batches = self.tokens.split(embedder.batch_size)
-            [self.plain] = embedder.finish(batches, everything.repeat(settings.cached_views), [None])
+            everything = torch.arange(len(self.images))
+            self.plain = torch.cat(
+                [self.cache(everything, [None], view)[0] for view in range(settings.cached_views)]
+            )
 
     def tuned_layers(self) -> Iterator[nn.Parameter]:
         network = self.learner.network
@@ -124,8 +124,8 @@ class CachedMetatraining(Metatraining):
 
     def features(self, indices: Tensor, text: Tensor | None, seed: list[int]) -> Tensor:
         views = np.random.default_rng(seed).integers(self.settings.cached_views, size=len(indices))
-        rows = beside(self.tokens, views * len(self.images) + indices.numpy())
+        rows = beside(self.cache.tokens, views * len(self.images) + indices.numpy())
         if text is None and self.plain is not None:
             return self.plain[rows]
         with self.runtime.autocast():
-            return self.learner.network.tail(self.tokens[rows], text)
+            return self.learner.network.tail(self.cache.tokens[rows], text)

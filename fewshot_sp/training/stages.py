@@ -15,8 +15,10 @@ from episodes.errors import UserError, some
 from episodes.settings import Split
 from fewshot_sp.config import Config
 from fewshot_sp.config_files import to_flat
+from fewshot_sp.evaluation.alignment import Embedded, align
+from fewshot_sp.evaluation.features import Embedder
 from fewshot_sp.learner import Learner
-from fewshot_sp.models.weights import save_weights, state_digest
+from fewshot_sp.models.weights import state_digest
 from fewshot_sp.recipes import updated
 from fewshot_sp.runs import DEFAULT_RUN, Run, Stage, StageRecord, read_json, write_json
 from fewshot_sp.runtime import Runtime
@@ -94,11 +96,15 @@ def train_stage(
             "val_accuracy": progress.kept_accuracy,
         }
         assert progress.kept
-        if learner.text:
-            learner.load_state_dict(progress.kept)
-            learner.text.save(stage.path)
+        learner.load_state_dict(progress.kept)
+        if validator and resolved.validation.align:
+            learner.head = align(
+                learner,
+                _base_classes(learner, objective, dataset, runtime),
+                (validator.images, validator.embed),
+            )
         write_json(stage.path / "summary.json", summary)
-        save_weights(progress.kept, learner.network.preprocessing, stage.weights)
+        learner.save(stage)
         if summary["finished"]:
             stage.checkpoint.unlink()
         return summary
@@ -114,6 +120,13 @@ def _with_class_split(config: Config, dataset: Dataset) -> Config:
         return config
     classes = {name: [each.id for each in images.classes] for name, images in dataset.splits.items()}
     return updated(config, {"data.classes": classes})
+
+
+def _base_classes(learner: Learner, objective: Objective, dataset: Dataset, runtime: Runtime) -> Embedded:
+    if isinstance(objective, CachedMetatraining):
+        return objective.images, objective.cache
+    images = dataset.splits["train"].capped(learner.config.metatrain.cached_images)
+    return images, Embedder(learner.network, images, runtime)
 
 
 def _check_data(dataset: Dataset, config: Config, is_meta: bool, validate: bool) -> None:

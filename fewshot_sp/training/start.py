@@ -10,7 +10,7 @@ import torch
 
 from episodes.dataset import Dataset
 from episodes.errors import UserError
-from fewshot_sp.config import Config
+from fewshot_sp.config import BUILT_IN_BACKBONES, Config
 from fewshot_sp.config_files import flatten
 from fewshot_sp.learner import Learner, new_text
 from fewshot_sp.recipes import resolve_config, updated
@@ -43,7 +43,7 @@ class Start:
         given = flatten(settings)
         if dataset:  # It comes from Python, so no setting may point at other data.
             given = dict.fromkeys(["data.dataset", "data.path", "data.classes"]) | given
-            config = config or (None if recorded else "photos")
+            config = config or (None if recorded or "model.backbone" in given else "photos")
         resolved = resolve_config(config, given, recorded)
         if recorded and not (config or weights or dataset) and resolved.data.dataset != recorded.data.dataset:
             resolved = resolve_config(None, given)  # Other data has a recipe of its own.
@@ -53,16 +53,24 @@ class Start:
             resolved = updated(resolved, flatten({"model": earlier.model.model_dump()}) | given)
         if resolved.text.encoder == "none" and resolved.metatrain.tune in ("prompt", "support-tail"):
             resolved = updated(resolved, {"metatrain.tune": "tail"})  # There is no prompted path to tune.
+        needs_weights = resolved.model.backbone in BUILT_IN_BACKBONES and not resolved.metatrain.from_scratch
+        if stage == run.metatrain and needs_weights and not weights:
+            raise UserError(
+                f"{run.path} holds no trained model. Run `fsp pretrain` first, or name --init RUN or a "
+                "pretrained --backbone."
+            )
         benchmark = (resolve_config(config) if config else resolved).data.dataset
         return cls(resolved, weights, str(Path(init).expanduser().resolve()) if init else None, benchmark)
 
     def learner(self, config: Config, dataset: Dataset, with_text: bool) -> Learner:
-        torch.manual_seed(config.seed)
-        learner, source = Learner(config), None
+        source = None
         if isinstance(self.weights, Stage):
             source = Learner.load(self.weights)
+            source.head = None  # It was fitted to those weights.
         elif self.weights:
             source = Learner.from_authors(self.weights, config, self.benchmark, dataset.classes)
+        torch.manual_seed(config.seed)
+        learner = Learner(config, blueprint=source.network.backbone.blueprint if source else None)
         if source:
             learner.seen = source.seen
             learner.network.backbone.load_state_dict(source.network.backbone.state_dict())
@@ -77,7 +85,7 @@ class Start:
 
 def _weights(run: Run, stage: Stage, init: str | Path | None) -> Stage | Path | None:
     if init is None:
-        return find_stage(run.path, latest=False) if stage == run.metatrain else None
+        return run.pretrain.require_weights() if stage == run.metatrain and run.pretrain.started else None
     path = Path(init).expanduser()
     if not path.exists():
         raise UserError(f"--init {init} does not exist. It takes a run or a checkpoint file.")

@@ -23,7 +23,7 @@ class PromptClassifier(nn.Module):
         inputs, targets = vectors - vectors.mean(dim=0), centres - centres.mean(dim=0)
         gram = inputs.T @ inputs + ridge * torch.eye(inputs.shape[1], device=inputs.device)
         weight = torch.linalg.solve(gram.cpu(), (inputs.T @ targets).cpu()).T.to(inputs.device)
-        self.projection = nn.Linear(*weight.shape[::-1], device=weight.device)
+        self.projection = nn.Linear(weight.shape[1], len(weight), device=weight.device)
         self.projection.weight.copy_(weight)
         self.projection.bias.copy_(centres.mean(dim=0) - weight @ vectors.mean(dim=0))
 

@@ -13,10 +13,10 @@ from fewshot_sp.config import Config
 from fewshot_sp.evaluation.features import Embedder, FeatureCache
 from fewshot_sp.heads import logistic
 from fewshot_sp.knowledge import KnowledgeBase, KnowledgeText
-from fewshot_sp.models.pretrained import FrozenEncoder
+from fewshot_sp.models import Network
 from fewshot_sp.recipes import updated
 from fewshot_sp.runtime import Runtime
-from fewshot_sp.text.encoders import encode_sentences, require_names
+from fewshot_sp.text.encoders import TEMPLATES, encode_sentences, require_names
 from fewshot_sp.training.loop import Trainer
 from fewshot_sp.tuning.classifier import PromptClassifier
 from fewshot_sp.tuning.objective import Features, PromptTuning
@@ -29,22 +29,13 @@ ABLATIONS: dict[str, dict[str, object]] = {
     "random-pruning": {"knowledge.pruning": "random"},
     "no-feature-loss": {"knowledge.feature_loss": 0},
 }
-TEMPLATES = [
-    "a photo of a {}.",
-    "a close-up photo of a {}.",
-    "a blurry photo of a {}.",
-    "a photo of one {} from far away.",
-    "a black and white photo of a {}.",
-    "a drawing of a {}.",
-    "a picture that shows a {}.",
-]
 
 
 @dataclass
 class Methods:
     config: Config
     task: Task
-    encoder: FrozenEncoder
+    encoder: Network
     text_model: str
     runtime: Runtime
 
@@ -54,7 +45,11 @@ class Methods:
         self.cache = FeatureCache(self.embedder)
         self.knowledge = KnowledgeBase(self.config.knowledge, self.text_model, self.config.seed)
         # CLIP's towers share a space and a temperature; any other pair needs a projection.
-        self.clip_temperature = self.encoder.temperature if self.text_model == self.encoder.name else None
+        blueprint, is_one_model = (
+            self.encoder.backbone.blueprint,
+            self.text_model == self.encoder.model.backbone,
+        )
+        self.clip_temperature = blueprint.temperature if blueprint and is_one_model else None
 
     def features(self, indices: Tensor, view: int = 0) -> Tensor:
         distinct, places = indices.unique(return_inverse=True)
@@ -74,7 +69,7 @@ class Methods:
         return lambda features: features @ weights.T
 
     def linear_probe(self, seed: int) -> Score:
-        support = torch.cat([self.features(self.task.train(seed), view) for view in self._views], dim=1)
+        support = self._support(seed)
         return lambda features: logistic(support[None], features[None])[0]
 
     def prompts(self, seed: int, strength: float, max_steps: int | None) -> PromptClassifier:
@@ -89,10 +84,9 @@ class Methods:
         classifier = PromptClassifier(text, self.classes, self.clip_temperature or tune.temperature)
         classifier.to(self.runtime.device)
 
-        shots = self.task.train(seed)
         if self.clip_temperature is None:
-            classifier.add_projection(F.normalize(self.features(shots), dim=2).mean(dim=1), tune.ridge)
-        indices = shots.flatten()
+            classifier.add_projection(F.normalize(self._support(seed), dim=2).mean(dim=1), tune.ridge)
+        indices = self.task.train(seed).flatten()
         objective = PromptTuning(
             classifier,
             self._training_features(indices, seed),
@@ -107,6 +101,10 @@ class Methods:
     @property
     def _views(self) -> range:
         return range(self.config.tune.views or 1)
+
+    def _support(self, seed: int) -> Tensor:
+        """(classes, shots × views, width)"""
+        return torch.cat([self.features(self.task.train(seed), view) for view in self._views], dim=1)
 
     def _training_features(self, indices: Tensor, seed: int) -> Features:
         cached = torch.stack([self.features(indices, view) for view in self._views])

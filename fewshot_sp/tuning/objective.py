@@ -42,13 +42,13 @@ class PromptTuning(Objective):
         self.steps_per_epoch = len(labels) // self.batch_size
 
     def optimizers(self) -> list[Optimizer]:
-        if self.tune.optimizer == "adamw":
-            return [adamw([(self.parameters(), self.tune.lr)], self.tune.weight_decay)]
-        return [
-            torch.optim.SGD(
-                self.parameters(), self.tune.lr, momentum=0.9, weight_decay=self.tune.weight_decay
-            )
-        ]
+        tune, projection = self.tune, self.classifier.projection
+        groups = [(list(self.classifier.text.parameters()), tune.lr)]
+        groups += [(list(projection.parameters()), tune.projection_lr)] if projection else []
+        if tune.optimizer == "adamw":
+            return [adamw(groups, tune.weight_decay)]
+        listed = [{"params": parameters, "lr": lr} for parameters, lr in groups]
+        return [torch.optim.SGD(listed, momentum=0.9, weight_decay=tune.weight_decay)]
 
     def rate_factor(self, step: int) -> float:
         return _WARMUP_LR / self.tune.lr if step < self.steps_per_epoch else super().rate_factor(step)

@@ -12,9 +12,9 @@ from torch import Tensor
 from episodes.cache import digest
 from episodes.dataset import Dataset, open_dataset
 from episodes.errors import UserError
-from fewshot_sp.config import Config
+from fewshot_sp.config import Config, ModelSettings
 from fewshot_sp.config_files import to_yaml
-from fewshot_sp.models.pretrained import load_encoder
+from fewshot_sp.models import Network
 from fewshot_sp.recipes import resolve_config
 from fewshot_sp.runs import versions, write_json, write_text
 from fewshot_sp.runtime import Runtime
@@ -43,8 +43,13 @@ def tune(
     dataset.check(dict.fromkeys(dataset.splits, 1))
     task = Task(dataset.pooled(), options.shots, options.test_images)
     backbone = options.backbone or _clip_backbone(resolved)
-    encoder = load_encoder(backbone).to(runtime.device)
-    text_model = resolved.text.model or (backbone if encoder.temperature else resolved.knowledge.text_model)
+    encoder = Network(ModelSettings(backbone=backbone, image_size=resolved.model.image_size))
+    if (blueprint := encoder.backbone.blueprint) is None:
+        raise UserError(
+            f"`fsp tune` needs a pretrained --backbone, and {backbone} starts from random weights."
+        )
+    encoder.to(runtime.device).eval().requires_grad_(False)
+    text_model = resolved.text.model or (backbone if blueprint.temperature else resolved.knowledge.text_model)
     methods = Methods(resolved, task, encoder, text_model, runtime)
 
     key = digest(resolved.model_dump(), task.images.fingerprint, max_steps, validate)

@@ -54,3 +54,17 @@ def test_impossible_episodes_are_refused():
         sample_episodes(sized([20] * 4), 5, 1, 1, 1, 0)
     with pytest.raises(UserError, match="class1, class2"):
         sample_episodes(sized([20, 3, 2]), 2, 1, 3, 1, 0)
+
+
+@given(st.lists(st.integers(7, 30), min_size=5, max_size=8), st.floats(0.1, 5), st.integers(0, 2**32 - 1))
+def test_imbalanced_episodes_are_well_formed(counts, concentration, seed):
+    episodes = sample_episodes(sized(counts), 5, 2, 5, 6, seed, concentration)
+    labels = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
+    assert torch.equal(labels[episodes.query], episodes.classes.gather(1, episodes.answers))
+    drawn = torch.cat([episodes.support.flatten(1), episodes.query], dim=1)
+    assert [len(each.unique()) for each in drawn] == [35] * 6
+
+
+def test_imbalanced_queries_have_the_dirichlets_spread():
+    shares = (sample_episodes(sized([100] * 5), 5, 1, 15, 1000, 0, 2).answers == 0).float().mean(dim=1)
+    assert shares.std().item() == pytest.approx((0.2 * 0.8 / 11) ** 0.5, rel=0.1)

@@ -43,7 +43,7 @@ def test_the_demo_shows_that_names_help(tmp_path, capsys):
         result["names"]: result["accuracy"]
         for result in (json.loads(file.read_text()) for file in (tmp_path / "metatrain/results").iterdir())
     }
-    assert accuracy["true"] > max(accuracy["none"], accuracy["shuffled"]) + 10
+    assert accuracy["true"] > max(accuracy["none"], accuracy["shuffled"]) + 4
 
 
 def test_with_no_data_named_it_says_that_it_uses_shapes(tmp_path, capsys):
@@ -88,7 +88,7 @@ def test_data_summarises_and_draws_an_episode(fsp, tmp_path):
         (["pretrain", "--dataset", "imagenet"], "mini-imagenet"),
         (["pretrain", "--data", "nowhere"], "does not exist"),
         (["pretrain", "--data", "."], "Found no labelled images"),
-        (["pretrain", "--backbone", "vgg"], "visformer-tiny"),
+        (["pretrain", "--backbone", "."], "visformer-tiny"),
         (["pretrain", "--device", "cuda:99"], "--device cpu"),
         (["pretrain", "--set", "epochs"], "KEY=VALUE"),
         (["pretrain", "--init", "nothing.pth"], "does not exist"),

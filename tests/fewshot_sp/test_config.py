@@ -1,5 +1,6 @@
 import pytest
 
+from episodes.benchmarks import benchmarks
 from episodes.errors import UserError
 from fewshot_sp.config_files import named_configs
 from fewshot_sp.recipes import resolve_config
@@ -8,7 +9,7 @@ from fewshot_sp.recipes import resolve_config
 @pytest.mark.parametrize("name", named_configs())
 def test_named_configs_load(name):
     dataset = resolve_config(name).data.dataset
-    assert dataset is None or name.startswith(dataset)
+    assert dataset == name or name not in benchmarks()
 
 
 def test_a_benchmarks_config_is_the_published_recipe():
@@ -61,6 +62,7 @@ def test_what_data_options_mean_beside_a_recorded_run():
 
     assert data() == data("cifar-fs-cpu") == data(path="/cifar") == ("cifar-fs", "/cifar")
     assert data(dataset="fc100") == ("fc100", "/cifar")
+    assert data("shapes", dataset="cifar-fs") == ("cifar-fs", "/cifar")
     assert data(path="/mine") == (None, "/mine")
     assert data(dataset="shapes") == ("shapes", None)
 

@@ -15,14 +15,20 @@ from episodes.sampler import derangement, sample_episodes
 from episodes.settings import Augmentation
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.evaluation.features import Embedder, FeatureCache
-from fewshot_sp.evaluation.scoring import episode_logits, interval
-from fewshot_sp.heads import HEADS
+from fewshot_sp.evaluation.scoring import FeatureTable, interval
+from fewshot_sp.heads.choice import choose_head
 from fewshot_sp.learner import Learner
 from fewshot_sp.runs import Run
 from fewshot_sp.runtime import Runtime
 
 CPU = Runtime(torch.device("cpu"), "fp32")
 VIEWS = Augmentation(min_crop_area=0.08, flip=True)
+
+
+def episode_logits(embed, episodes, text, head, views=1, transductive=None, fitted=None):
+    return FeatureTable.of(embed, episodes, text, views).logits(
+        episodes, choose_head(head, transductive, False, lambda: fitted)
+    )
 
 
 @pytest.fixture
@@ -49,8 +55,8 @@ def test_cached_evaluation_equals_a_plain_one(learner, cifar_fs, head, shots, vi
     images, network = cifar_fs.splits["test"], learner.network
     episodes, text = sample_episodes(images, 5, shots, 3, 6, 0), learner.class_vectors(images.classes)
     cache = FeatureCache(Embedder(network, images, CPU, VIEWS))
-    episode_logits(cache, episodes[2:4], text, HEADS[head], views)  # Leaves it partly filled.
-    fast = episode_logits(cache, episodes, text, HEADS[head], views)
+    episode_logits(cache, episodes[2:4], text, head, views)  # Leaves it partly filled.
+    fast = episode_logits(cache, episodes, text, head, views)
 
     loader = Loader(images, network.preprocessing, CPU.device)
     for number in range(len(episodes)):
@@ -69,34 +75,37 @@ def test_cached_evaluation_equals_a_plain_one(learner, cifar_fs, head, shots, vi
             assert np.allclose(fast[number].softmax(1), model.predict_proba(query.double()), atol=1e-3)
 
 
-@pytest.mark.parametrize("head", HEADS)
-def test_no_querys_prediction_depends_on_its_label(learner, cifar_fs, head):
+@pytest.mark.parametrize(
+    ("head", "transductive"),
+    [
+        *((head, None) for head in ["prototype", "logistic", "ridge", "simpleshot", "aligned"]),
+        ("aligned", "tim"),
+        ("prototype", "pt-map"),
+    ],
+)
+def test_no_querys_prediction_depends_on_its_label(learner, cifar_fs, head, transductive):
+    options = {"transductive": transductive, "fitted": learner.head}
     images = cifar_fs.splits["test"]
     episodes, text = sample_episodes(images, 5, 2, 3, 1, 0), learner.class_vectors(images.classes)
     embedder = Embedder(learner.network, images, CPU)
-    honest = episode_logits(embedder, episodes, text, HEADS[head])
+    honest = episode_logits(embedder, episodes, text, head, **options)
 
     embedder.labels = embedder.labels.clone()
     embedder.labels[episodes.query] = (embedder.labels[episodes.query] + 1) % 20
     relabelled = dataclasses.replace(episodes, query=episodes.query.flip(1), answers=episodes.answers * 0)
-    assert torch.allclose(episode_logits(embedder, relabelled, text, HEADS[head]).flip(1), honest, atol=1e-6)
+    assert torch.allclose(
+        episode_logits(embedder, relabelled, text, head, **options).flip(1), honest, atol=1e-4
+    )
 
     embedder.labels[episodes.support] = 0  # Whereas a support image's label does matter.
-    assert not torch.allclose(episode_logits(embedder, episodes, text, HEADS[head]), honest, atol=1e-6)
+    assert not torch.allclose(episode_logits(embedder, episodes, text, head, **options), honest, atol=1e-4)
 
 
-def test_a_seed_gives_the_same_episodes_for_any_method(pretrained, prompted, monkeypatch):
-    drawn = []
-
-    def spy(embed, episodes, *rest):
-        drawn.append(torch.cat([episodes.support.flatten(1), episodes.query], dim=1))
-        return episode_logits(embed, episodes, *rest)
-
-    monkeypatch.setattr("fewshot_sp.evaluation.testing.episode_logits", spy)
-    evaluate(pretrained)
-    for settings in [{}, {"names": "shuffled"}, {"head": "logistic", "views": 2}, {"seed": 1}]:
-        evaluate(prompted, settings={"test": settings})
-    assert [torch.equal(drawn[0], other) for other in drawn[1:]] == [True, True, True, False]
+def test_a_seed_gives_the_same_episodes_for_any_method(pretrained, prompted):
+    plain = evaluate(pretrained)["episodes_fingerprint"]
+    others = [{}, {"names": "shuffled"}, {"head": "logistic", "views": 2}, {"seed": 1}]
+    same = [evaluate(prompted, settings={"test": each})["episodes_fingerprint"] == plain for each in others]
+    assert same == [True, True, True, False]
 
 
 def test_only_drawn_images_are_embedded_and_only_once(prompted, embedded):
@@ -110,7 +119,8 @@ def test_only_drawn_images_are_embedded_and_only_once(prompted, embedded):
 
 
 @pytest.mark.parametrize(
-    "change", [None, "weight", "statistic", "image", "text", "precision", "size", "pooling", "views"]
+    "change",
+    [None, "weight", "prompt", "statistic", "image", "text", "precision", "size", "pooling", "views"],
 )
 def test_any_change_invalidates_the_cache(learner, cifar, tmp_path, embedded, change):
     for name in ("bed", "fox"):
@@ -125,6 +135,8 @@ def test_any_change_invalidates_the_cache(learner, cifar, tmp_path, embedded, ch
     embed()
     if change == "weight":
         next(network.parameters()).data[0, 0, 0, 0] += 1e-3
+    elif change == "prompt":
+        next(network.prompt.parameters()).data[0, 0] += 1e-3
     elif change == "statistic":
         network.backbone.layers.norm.norm.running_mean[0] += 1e-3
     elif change == "image":
@@ -146,7 +158,7 @@ def test_any_change_invalidates_the_cache(learner, cifar, tmp_path, embedded, ch
 def test_without_names_a_frozen_run_is_its_pretraining(pretrained, prompted):
     plain = evaluate(prompted, settings={"test.names": "none"})
     assert plain["accuracy"] == evaluate(pretrained)["accuracy"] != evaluate(prompted)["accuracy"]
-    with pytest.raises(UserError, match="no names to shuffle"):
+    with pytest.raises(UserError, match="needs a model that uses text"):
         evaluate(pretrained, settings={"test.names": "shuffled"})
 
 

@@ -8,6 +8,8 @@ from helpers import MINILM, shared
 from episodes.errors import UserError
 from episodes.names import ImageClass, name_classes
 from fewshot_sp.config import TextSettings
+from fewshot_sp.learner import new_text
+from fewshot_sp.recipes import resolve_config
 from fewshot_sp.text import FixedText
 from fewshot_sp.text.encoders import encode_classes
 
@@ -110,3 +112,19 @@ def test_new_names_need_the_encoder_that_was_trained_with(tmp_path):
     (tmp_path / "glove.txt").write_text("cat 5 5\nfox 2 1\n")
     with pytest.raises(UserError, match="no longer gives"):
         text.encode([ImageClass("fox", "fox")])
+
+
+def test_ensembles_descriptions_and_definitions_enrich_a_name():
+    bird, machine = encode("sbert", MINILM, name_classes(["heron", "excavator"]))
+
+    def leaning(image_class, **text):
+        config = resolve_config("shapes", {"text": text | {"centre": False}})
+        classes = [image_class, *name_classes(["stork", "flamingo", "ibis"])]
+        return (new_text(config, classes, classes)(classes)[0].numpy() / 9) @ (bird - machine)
+
+    crane = ImageClass("crane", "crane")
+    plain = leaning(crane)
+    assert leaning(crane, ensemble=True) == pytest.approx(plain, abs=0.1)
+    assert leaning(crane, ensemble=True) != plain
+    assert leaning(ImageClass("crane", "crane", "a wading bird")) > plain + 0.03
+    assert leaning(crane, definitions="ancestors") > leaning(crane, definitions="own") > plain + 0.03

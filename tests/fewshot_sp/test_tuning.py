@@ -3,24 +3,17 @@ import shutil
 
 import pytest
 import torch
-from helpers import MINILM, opened, write_folders
+from helpers import DINO, MINILM, RESNET, opened, write_folders
 
 from episodes.errors import UserError
+from fewshot_sp.config import ModelSettings
+from fewshot_sp.models import Network
 from fewshot_sp.models.weights import state_digest
 from fewshot_sp.tuning import protocol, tune
 from fewshot_sp.tuning.methods import Methods, published_epochs
 from fewshot_sp.tuning.task import Task
 
 QUICK = {"tune": {"test_images": 2, "shots": 2, "seeds": 1, "epochs": 3}, "knowledge.score_epochs": 1}
-RESNET = "timm/resnet18.a1_in1k"
-
-
-@pytest.fixture(scope="module")
-def photos(caltech, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("five")
-    for name in ("accordion", "airplanes", "ant", "bonsai", "butterfly"):
-        shutil.copytree(caltech / name, folder / name)
-    return folder
 
 
 @pytest.fixture
@@ -83,9 +76,9 @@ def test_kp_is_cpkp_before_pruning(tune_photos, tmp_path, monkeypatch):
 def test_the_published_schedule_runs_on_open_clip_and_changes_no_encoder(
     photos, tiny_open_clip, tmp_path, monkeypatch
 ):
-    encoder = protocol.load_encoder(tiny_open_clip)
+    encoder = Network(ModelSettings(backbone=tiny_open_clip))
     before = state_digest(encoder.state_dict())
-    monkeypatch.setattr(protocol, "load_encoder", lambda name: encoder)
+    monkeypatch.setattr(protocol, "Network", lambda name: encoder)
     settings = QUICK | {"data.path": photos, "tune.backbone": tiny_open_clip, "tune.form": "spe"}
     assert tune(tmp_path, config="tune-published", settings=settings)["text_model"] == tiny_open_clip
     assert state_digest(encoder.state_dict()) == before
@@ -106,7 +99,7 @@ def test_strength_is_chosen_before_a_test_image_is_embedded(tune_photos, monkeyp
     assert set(events[events.index("test") :]) == {"test"}
 
 
-@pytest.mark.parametrize("backbone", [RESNET, "facebook/dinov2-small"])
+@pytest.mark.parametrize("backbone", [RESNET, DINO])
 def test_any_image_encoder_pairs_with_a_sentence_encoder(fsp, photos, backbone, tmp_path):
     pair = ["--data", photos, "--backbone", backbone, "--text-model", MINILM, "--run", tmp_path]
     pair += ["--shots", 1, "--set", "tune.test_images=2", "tune.epochs=3", "tune.seeds=2", "tune.views=1"]

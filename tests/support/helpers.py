@@ -16,6 +16,8 @@ from episodes.settings import DataSettings
 
 SHARED = Path(__file__).parents[3] / "shared"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+DINO = "facebook/dinov2-small"
+RESNET = "timm/resnet18.a1_in1k"
 FSP = Path(sys.executable).with_name("fsp")
 
 # A whole stage in about a second.

@@ -25,7 +25,7 @@ def test_real_words_as_a_soft_prompt_give_the_encoders_own_output(transformer):
 
 def test_a_sentence_encoder_keeps_its_own_pooling():
     assert torch.allclose(
-        load_transformer(MINILM).encode(ENDINGS), torch.tensor(sbert(MINILM, "{}", ENDINGS)), atol=1e-5
+        load_transformer(MINILM).encode(ENDINGS), torch.tensor(sbert(MINILM, ENDINGS, [])), atol=1e-5
     )
 
 

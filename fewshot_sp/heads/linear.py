@@ -1,4 +1,4 @@
-"""Multinomial logistic regression on unit-length features, solved for all episodes at once."""
+"""Logistic and ridge regression on unit-length features, each solved for all episodes at once."""
 
 import torch
 import torch.nn.functional as F
@@ -10,13 +10,28 @@ _MAX_ITERATIONS = 2000
 
 def logistic(support: Tensor, query: Tensor) -> Tensor:
     """scikit-learn's objective with C = 1: summed cross-entropy + ½‖W‖², and a free intercept."""
+    features, targets, asked = _centred(support, query)
+    weights, intercepts = fit_logistic(features, targets)
+    return asked @ weights.mT + intercepts.mT
+
+
+def ridge(support: Tensor, query: Tensor) -> Tensor:
+    """Least squares on one-hot targets with a penalty of ‖W‖², solved in the examples' space."""
+    features, targets, asked = _centred(support, query)
+    gram = features @ features.mT + torch.eye(features.shape[1], device=features.device)
+    return asked @ (
+        features.mT @ torch.linalg.solve(gram, (targets.T - targets.mean()).expand(len(gram), -1, -1))
+    )
+
+
+def _centred(support: Tensor, query: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The examples, their one-hot targets (ways, n), and the queries."""
     _, ways, examples, _ = support.shape
     features = F.normalize(support, dim=-1).flatten(1, 2)
     # The intercept absorbs any centre, and removing it takes away by far the steepest direction.
     centre = features.mean(dim=1, keepdim=True)
     targets = torch.eye(ways, device=support.device).repeat_interleave(examples, dim=1)
-    weights, intercepts = fit_logistic(features - centre, targets)
-    return (F.normalize(query, dim=-1) - centre) @ weights.mT + intercepts.mT
+    return features - centre, targets, F.normalize(query, dim=-1) - centre
 
 
 def fit_logistic(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

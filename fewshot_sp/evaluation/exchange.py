@@ -1,0 +1,76 @@
+"""Episodes, features and results as a `.npz` of plain arrays, for and from other code."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from episodes.cache import replacing
+from episodes.errors import UserError, first_line
+from episodes.image_set import ImageSet
+from episodes.sampler import Episodes
+from fewshot_sp.evaluation.scoring import FeatureTable, accuracies
+
+
+def save_arrays(
+    path: Path, images: ImageSet, episodes: Episodes, table: FeatureTable, logits: Tensor
+) -> None:
+    tensors = {
+        **vars(episodes),
+        "indices": table.indices,
+        "features": table.plain[:, 0],
+        "logits": logits,
+        "accuracies": accuracies(logits, episodes),
+    }
+    if table.text is not None:
+        tensors |= {"prompted_features": table.prompted[:, 0], "text": table.text}
+    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+    arrays["origins"] = np.array([images.origin(index) for index in range(len(images))])
+    arrays["labels"], arrays["names"] = images.labels, np.array([each.id for each in images.classes])
+    arrays["data_fingerprint"] = np.array(images.fingerprint)
+    with replacing(path) as temporary:
+        np.savez(temporary, allow_pickle=False, **arrays)
+
+
+def load_episodes(path: Path, images: ImageSet) -> Episodes:
+    """From `support` (episodes, ways, shots) and `query` (episodes, n). The labels come from the data."""
+    support, query = (each.long() for each in _read(path, images, "support", "query"))
+    if support.ndim != 3 or query.ndim != 2 or len(support) != len(query) or len(query) < 2:
+        raise UserError(
+            f"{path} needs `support` (episodes, ways, shots) and `query` (episodes, n), 2 episodes or more."
+        )
+    drawn = torch.cat([support.flatten(1), query], dim=1).sort(dim=1).values
+    if drawn.min() < 0 or drawn.max() >= len(images) or (drawn.diff(dim=1) == 0).any():
+        raise UserError(
+            f"An episode in {path} repeats an image, or has an index outside 0 to {len(images) - 1}."
+        )
+    labels = torch.from_numpy(images.labels)
+    classes = labels[support[..., 0]]
+    matches = labels[query][..., None] == classes[:, None]
+    if (labels[support] != classes[..., None]).any() or (matches.sum(dim=2) != 1).any():
+        raise UserError(f"In {path}, each way must hold one class, and each query must belong to one way.")
+    return Episodes(classes, support, query, matches.int().argmax(dim=2))
+
+
+def load_features(path: Path, images: ImageSet, episodes: Episodes) -> FeatureTable:
+    """From `indices` (n) and `features` (n, width)."""
+    indices, features = _read(path, images, "indices", "features")
+    if features.ndim != 2 or indices.shape != features.shape[:1] or not features.isfinite().all():
+        raise UserError(f"{path} needs `indices` (n) and finite `features` (n, width).")
+    if not all(torch.isin(drawn, indices).all() for drawn in (episodes.support, episodes.query)):
+        raise UserError(f"{path} lacks the features of some images that the episodes draw.")
+    indices, order = indices.long().sort()
+    plain = features[order].float()[:, None]
+    return FeatureTable(indices, plain, plain, None)
+
+
+def _read(path: Path, images: ImageSet, *names: str) -> list[Tensor]:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            if str(file.get("data_fingerprint", images.fingerprint)) != images.fingerprint:
+                raise UserError(f"{path} was made for other images than this split's.")
+            return [torch.from_numpy(file[name]) for name in names]
+    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        raise UserError(f"Cannot read {' and '.join(names)} from {path}: {first_line(error)}.") from None

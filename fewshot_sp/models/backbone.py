@@ -1,0 +1,63 @@
+"""What a `Network` asks of a backbone."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+from episodes.settings import Preprocessing, Settings
+
+
+class VitShape(Settings):
+    """Arguments of timm's VisionTransformer."""
+
+    patch_size: int
+    embed_dim: int
+    depth: int
+    num_heads: int
+    mlp_ratio: float
+    num_classes: int  # The width of CLIP's projection, which is timm's head.
+    pre_norm: bool
+    init_values: float | None
+    act_layer: str
+    epsilon: float
+
+
+class Blueprint(Settings):
+    """Rebuilds a pretrained backbone without its hub, so that what is stored with it opens anywhere."""
+
+    architecture: str | VitShape  # A timm model's name, or a vision transformer's shape.
+    preprocessing: Preprocessing
+    temperature: float | None = None  # Known only where a text encoder shares the space.
+
+
+class Backbone(nn.Module):
+    layers: nn.Sequential  # Images → tokens (batch, n, width) or maps (batch, width, height, width).
+    entries: dict[str, tuple[int, int]]  # Where a prompt can enter: a layer's index, and its input's width.
+    default_entry: str
+    width: int
+    preprocessing: Preprocessing
+    patches: int | None = None  # How many tokens an image ends as; None if a prompt cannot be a token.
+    blueprint: Blueprint | None = None  # Only backbones that saw outside data have one.
+
+    def pool(self, tokens: Tensor) -> Tensor:
+        return tokens.mean(dim=1 if tokens.ndim == 3 else (2, 3))
+
+    def metadata(self) -> dict[str, str]:
+        """What travels with its weights."""
+        parts = {"preprocessing": self.preprocessing, "blueprint": self.blueprint}
+        return {name: part.model_dump_json() for name, part in parts.items() if part}
+
+
+def read_blueprint(metadata: dict[str, str]) -> Blueprint | None:
+    return Blueprint.model_validate_json(metadata["blueprint"]) if "blueprint" in metadata else None
+
+
+class Call(nn.Module):
+    """A step that belongs to another module, as a layer."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.function(inputs)

@@ -1,0 +1,86 @@
+import csv
+import io
+import json
+
+import numpy as np
+import pytest
+
+from episodes.errors import UserError
+from fewshot_sp.evaluation import compare, evaluate
+from fewshot_sp.tables import FORMATS
+
+
+def test_differences_are_paired(pretrained, prompted, fsp):
+    first, second = (
+        np.array(evaluate(run, per_episode=True)["episode_accuracies"]) for run in (pretrained, prompted)
+    )
+    reference, row = fsp("compare", pretrained, prompted)["rows"]
+    assert reference["difference"] is None
+    assert row["difference"] == pytest.approx((second - first).mean())
+    assert row["difference_ci95"] == pytest.approx(1.96 * (second - first).std(ddof=1) / 30**0.5)
+
+
+def test_saved_results_join_but_only_of_the_same_episodes_and_kind(pretrained, prompted, tmp_path):
+    result = evaluate(prompted, settings={"test.transductive": "tim"}, per_episode=True)
+    (tmp_path / "theirs.json").write_text(json.dumps(result | {"outside_data": True}))
+    compared = compare([tmp_path / "theirs.json", pretrained, prompted])
+    assert [(row["outside_data"], row["difference"] is None) for row in compared["rows"]] == [
+        (False, True),
+        (False, False),
+        (True, True),
+    ]
+    assert "transductive tim" in compared["table"]
+    with pytest.raises(UserError, match="not scored on the same episodes"):
+        compare([pretrained, tmp_path / "theirs.json"], settings={"test.seed": 5})
+
+
+def test_text_stays_text_in_every_format():
+    table = [["run", "gain"], ["=1+1|a_b&\\input{x}", -1.5]]
+    assert list(csv.reader(io.StringIO(FORMATS["csv"](table))))[1] == ["'=1+1|a_b&\\input{x}", "-1.5"]
+    assert r"=1+1$|$a\_b\&\textbackslash{}input\{x\} & -1.50 \\" in FORMATS["latex"](table)
+    assert r"| =1+1\|a\_b\&\\input{x} | -1.50 |" in FORMATS["markdown"](table)
+
+
+def test_a_researchers_head_joins_but_not_through_a_file(prompted, tmp_path, monkeypatch, fsp):
+    (tmp_path / "my_method.py").write_text(
+        "from fewshot_sp.heads import prototype\n"
+        "class Mine:\n"
+        "    def __call__(self, features):\n"
+        "        return prototype(features.plain_support, features.query)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    expected = fsp("test", "--run", prompted, "--head", "prototype", "--names", "none")["accuracy"]
+    assert fsp("test", "--run", prompted, "--head", "my_method:Mine")["accuracy"] == expected
+    (tmp_path / "config.yaml").write_text("extends: cifar-fs-cpu\ntest: {head: 'my_method:Mine', queries: 3}")
+    assert "may not name code" in fsp(
+        "test", "--run", prompted, "--config", tmp_path / "config.yaml", fails=True
+    )
+
+
+def test_episodes_and_features_go_to_other_code_and_come_back(prompted, tmp_path, fsp):
+    ours = fsp("test", "--run", prompted, "--imbalance", 2, "--seed", 3, "--save", tmp_path / "ours.npz")
+    again = fsp("test", "--run", prompted, "--episodes-from", tmp_path / "ours.npz")
+    assert (again["accuracy"], again["episodes_fingerprint"]) == (
+        ours["accuracy"],
+        ours["episodes_fingerprint"],
+    )
+
+    saved = dict(np.load(tmp_path / "ours.npz"))
+    assert saved["accuracies"].mean() == pytest.approx(ours["accuracy"])
+    np.savez(
+        tmp_path / "oracle.npz", indices=np.arange(160)[::-1], features=np.eye(20)[saved["labels"][::-1]]
+    )
+    assert fsp("test", "--run", prompted, "--features-from", tmp_path / "oracle.npz")["accuracy"] == 100
+
+    saved["query"][0, 0] = saved["support"][0, 0, 0]
+    np.savez(tmp_path / "leaky.npz", **saved)
+    assert "repeats an image" in fsp(
+        "test", "--run", prompted, "--episodes-from", tmp_path / "leaky.npz", fails=True
+    )
+
+
+def test_names_alone_need_no_support_image(prompted):
+    one, three = (
+        evaluate(prompted, settings={"test": {"names": "only", "shots": shots}}) for shots in (1, 3)
+    )
+    assert one["accuracy"] == three["accuracy"] > 20
