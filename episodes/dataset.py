@@ -61,14 +61,15 @@ class Dataset:
             [problem for split, count in splits.items() for problem in self.problems(split, count)]
             for splits in (needed, later or {})
         )
-        listing = "".join(f"\n  {problem}" for problem in now + eventually)
+        listing = "".join(f"\n  {problem}" for problem in dict.fromkeys(now + eventually))
         if now:
             raise UserError(
-                f"The data in {self.title} needs attention:{listing}\nMend or remove these. Or skip "
-                "unreadable files with --set data.skip_unreadable=true, and ask for fewer shots or queries."
+                f"The data in {self.title} needs attention:{listing}\nMend or remove these. "
+                "--set data.skip_unreadable=true skips unreadable files, and small classes need fewer shots "
+                "or queries, as in --set metatrain.queries=5 test.queries=5."
             )
         if eventually:
-            log.warning("Training can go on, but testing will need these mended:%s", listing)
+            log.warning("Training can go on, but later stages will need these mended:%s", listing)
 
 
 def open_dataset(settings: DataSettings, source: Source | None = None, all_test: bool = False) -> Dataset:

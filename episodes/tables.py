@@ -56,7 +56,7 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]], required: int) 
 def _rows(text: str, delimiter: str, strict: bool = False) -> list[Row]:
     text = re.sub(r"(?m)(?<=\") +(?=[\t;,|]|$)", "", text)  # Padding after a closing quote is harmless.
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
-    rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+    rows = ((reader.line_num, [cell.strip("\0").strip() for cell in cells]) for cells in reader)
     return [(line, cells) for line, cells in rows if any(cells)]
 
 
@@ -97,4 +97,7 @@ def _headless(
     delimiter = max(_DELIMITERS, key=fit)
     rows = _rows(text, delimiter, strict=True)
     below_title = next((index for index, row in enumerate(rows) if filled(row)), len(rows))
-    return rows[below_title:], {key: place for place, key in enumerate(columns)}, len(columns)
+    rows = rows[below_title:]
+    if rows and len(_places(rows[0][1], columns)) > 1:  # A header after all, which lacks a required column.
+        rows = []
+    return rows, {key: place for place, key in enumerate(columns)}, len(columns)

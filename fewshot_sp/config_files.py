@@ -68,7 +68,7 @@ def read_config(name: str | Path, children: tuple[Path, ...] = ()) -> Flat:
         raise UserError(f'"{name}" is neither a file nor one of the configs {", ".join(named_configs())}.')
     if path in children:
         raise UserError(f"{path} extends itself.")
-    content = parse_yaml(read_text(path), path) or {}
+    content = parse_yaml(read_text(path), path)
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold `key: value` settings.")
     parent = content.pop("extends", None)

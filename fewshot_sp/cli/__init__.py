@@ -1,6 +1,7 @@
 """The `fsp` command. Heavy libraries are imported only once the arguments are known to be good."""
 
 import contextlib
+import io
 import json
 import logging
 import sys
@@ -29,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"Out of memory: {first_line(error)}\nUse a smaller batch, episode or model.")
     except KeyboardInterrupt:
         return _fail("Stopped. Repeat the command to continue.", status=130)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names come in any script, and consoles do not.
     print(json.dumps(result) if as_json else report)
     return 2 if result.get("unreadable") else 0
 

@@ -34,6 +34,8 @@ def run_command(name: str, arguments: dict[str, Any]) -> tuple[Result, str]:
     function = pkgutil.resolve_name(target)
     # The options that every command takes mean nothing to some.
     accepted = inspect.signature(function).parameters
+    if "settings" not in accepted and settings.keys() - {"seed"}:
+        raise UserError(f"`fsp {name}` has no settings to --set.")
     arguments |= {"settings": settings}
     unused = [key for key in ("settings", "device") if key not in accepted]
     result = function(**{key: value for key, value in arguments.items() if key not in unused})

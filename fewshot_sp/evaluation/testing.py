@@ -155,6 +155,7 @@ def _provenance(subject: Subject, learner: Learner) -> dict[str, Any]:
     return {
         "weights": subject.name,
         "trained_on": subject.stage.record().dataset if subject.stage else None,
+        "stopped_early": bool(subject.stage and not subject.stage.finished),
         "backbone": learner.config.model.backbone,
         "outside_data": learner.network.backbone.blueprint is not None,
         "text_encoder": None if learner.text is None else learner.config.text.encoder,

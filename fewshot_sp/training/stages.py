@@ -60,7 +60,6 @@ def train_stage(
     runtime = Runtime.choose(device, start.config.precision)
     dataset = dataset or open_dataset(start.config.data)
     resolved = _with_class_split(start.config, dataset)
-    shots = resolved.metatrain.shots if is_meta else 1
     _check_data(dataset, resolved, is_meta, validate)
     learner = start.learner(resolved, dataset, with_text=is_meta)
     record = _record(learner, start, dataset, validate)
@@ -80,9 +79,10 @@ def train_stage(
         log.info("Training on %s, with %s in %s.", dataset.title, runtime.device, runtime.precision)
         torch.manual_seed(resolved.seed)
         objective: Objective = kind(learner, dataset.splits["train"], runtime)
-        validator = (
-            Validator(learner, dataset.splits["val"], runtime, shots, frozen_trunk) if validate else None
-        )
+        validator = None
+        if validate:
+            shape = _validation_shape(resolved, is_meta)
+            validator = Validator(learner, dataset.splits["val"], runtime, *shape, frozen_trunk)
         trainer = Trainer(objective, learner, stage, validator)
         progress = trainer.run(max_steps)
 
@@ -129,16 +129,24 @@ def _base_classes(learner: Learner, objective: Objective, dataset: Dataset, runt
     return images, Embedder(learner.network, images, runtime)
 
 
+def _validation_shape(config: Config, is_meta: bool) -> tuple[int, int]:
+    """Shots and queries. Asking for fewer --queries, as small classes need, holds for validation too."""
+    meta = config.metatrain
+    return meta.shots if is_meta else 1, min(meta.queries, config.validation.queries)
+
+
 def _check_data(dataset: Dataset, config: Config, is_meta: bool, validate: bool) -> None:
     meta = config.metatrain
     needed: dict[Split, int] = {"train": meta.shots + meta.queries if is_meta else 1}
     if validate:
-        needed["val"] = (meta.shots if is_meta else 1) + config.validation.queries
+        needed["val"] = sum(_validation_shape(config, is_meta))
     for split in needed:
         if (count := len(dataset.splits[split].classes)) < 2:
             remedy = "Add classes" + (", or pass --no-validate." if split == "val" else ".")
             raise UserError(f"The {split} split of {dataset.title} has {count} classes and needs 2. {remedy}")
-    dataset.check(needed, later={"test": config.test_shots + config.test.queries})
+    dataset.check(
+        needed, later={"train": meta.shots + meta.queries, "test": config.test_shots + config.test.queries}
+    )
 
 
 def _record(learner: Learner, start: Start, dataset: Dataset, validate: bool) -> StageRecord:

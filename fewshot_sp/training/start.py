@@ -49,7 +49,10 @@ class Start:
             resolved = resolve_config(None, given)  # Other data has a recipe of its own.
         if earlier and resolved.model != earlier.model:
             if any(key.startswith("model.") for key in given):
-                raise UserError(f"The starting weights are for {earlier.model}, so the model cannot change.")
+                raise UserError(
+                    f"The starting weights are for {earlier.model}, so the model cannot change. "
+                    "Use a new --run."
+                )
             resolved = updated(resolved, flatten({"model": earlier.model.model_dump()}) | given)
         if resolved.text.encoder == "none" and resolved.metatrain.tune in ("prompt", "support-tail"):
             resolved = updated(resolved, {"metatrain.tune": "tail"})  # There is no prompted path to tune.

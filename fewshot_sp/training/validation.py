@@ -13,14 +13,20 @@ _SEED = [0, 1]  # The same for every run, and unlike any of `fsp test --split va
 
 class Validator:
     def __init__(
-        self, learner: Learner, images: ImageSet, runtime: Runtime, shots: int, frozen_trunk: bool
+        self,
+        learner: Learner,
+        images: ImageSet,
+        runtime: Runtime,
+        shots: int,
+        queries: int,
+        frozen_trunk: bool,
     ) -> None:
         settings = learner.config.validation
         cap = settings.images_per_class
         self.learner = learner
-        self.images = images.capped(cap and max(cap, shots + settings.queries))
+        self.images = images.capped(cap and max(cap, shots + queries))
         ways = min(settings.ways, len(images.classes))
-        self.episodes = sample_episodes(self.images, ways, shots, settings.queries, settings.episodes, _SEED)
+        self.episodes = sample_episodes(self.images, ways, shots, queries, settings.episodes, _SEED)
         embedder = Embedder(learner.network, self.images, runtime)
         self.embed: Embed = TrunkCache(embedder) if frozen_trunk else embedder
 

@@ -71,6 +71,7 @@ def test_columns_go_by_their_headings_and_rows_may_be_left_out(tmp_path):
         (b"class,name\n1,cat, small\n2,dog\n", "line 2: more than 2 cells"),
         (b'class,name\n1,"cat\n2,dog\n', "quotation marks"),
         (b"class,name\n1,caf\xe9\n2,dog\n", "not UTF-8"),
+        (b"class,description\n1,small\n2,large\n", "no table with the columns class, name"),
         (b"", "holds no table"),
     ],
 )

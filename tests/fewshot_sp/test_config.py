@@ -43,6 +43,7 @@ def test_a_file_extends_a_config_and_its_paths_start_beside_it(tmp_path):
         ("seed: 1\nseed: 2", "repeated on line 2"),
         ("seed: &a 1\ntest: {seed: *a}", "aliases"),
         ("seed: !!python/object/apply:os.getpid []", "not valid YAML"),
+        ("", "key: value"),
         ("- seed", "key: value"),
         ("extends: bad.yaml", "extends itself"),
     ],

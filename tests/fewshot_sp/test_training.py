@@ -132,14 +132,11 @@ def test_only_what_is_tuned_changes(metatrain_cifar, pretrained, tmp_path, tune,
     assert evaluate(tmp_path, settings={"test.views": 2})["shots"] == 2
 
 
-def test_the_published_recipe_runs_in_bf16(cifar, clip_vectors, tmp_path):
-    settings = QUICK | {
-        "data.path": cifar,
-        "model.image_size": 32,
-        "precision": "bf16",
-        "pretrain.batch_size": 4,
-    }
-    pretrain(tmp_path, config="cifar-fs", settings=settings, max_steps=1, validate=False)
+@pytest.mark.parametrize("config", ["cifar-fs", "cifar-fs-cpu"])
+def test_the_recipes_run_in_bf16(config, cifar, clip_vectors, tmp_path):
+    settings = QUICK | {"data.path": cifar, "model.image_size": 32, "precision": "bf16"}
+    settings |= {"pretrain.batch_size": 4, "metatrain.cached_images": 2, "metatrain.queries": 1}
+    pretrain(tmp_path, config=config, settings=settings, max_steps=1, validate=False)
     metatrain(
         tmp_path, settings={"text.encoder": clip_vectors, "metatrain.ways": 2}, max_steps=1, validate=False
     )
