@@ -32,9 +32,14 @@ class HeldOut(NamedTuple):
 
 
 class Decision(nn.Module):
-    mean: Tensor
+    """Measures cosines about two centres: the first tells the classes apart, the second judges familiarity.
+
+    Centring on the support spreads out classes that all look alike, but hides how far off a stranger is.
+    """
+
+    mean: Tensor  # (2, 1, width)
     whitening: Tensor
-    prototypes: Tensor
+    prototypes: Tensor  # (2, classes, width)
     typical: Tensor  # The cosine that a new image of each class can expect.
     scale: Tensor
     threshold: Tensor  # The familiarity below which an image is none of these; NaN if unknown.
@@ -45,12 +50,12 @@ class Decision(nn.Module):
             self.register_buffer(name, value)
 
     def cosines(self, features: Tensor) -> Tensor:
-        return project(features, self.mean, self.whitening) @ self.prototypes.T
+        return project(features, self.mean, self.whitening) @ self.prototypes.mT
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Probabilities (images, classes), and familiarity (images)."""
-        cosines = self.cosines(features)
-        return (self.scale * cosines).softmax(dim=1), _familiarity(cosines, self.typical)
+        cosines, nearness = self.cosines(features).unbind()
+        return (self.scale * cosines).softmax(dim=1), _familiarity(nearness, self.typical)
 
 
 def _familiarity(cosines: Tensor, typical: Tensor) -> Tensor:
@@ -62,16 +67,16 @@ def fit_decision(support: Support, head: AlignedHead | None) -> tuple[Decision, 
     counts = support.labels.bincount()
     ranks = (F.one_hot(support.labels).cumsum(dim=0) - 1).gather(1, support.labels[:, None])[:, 0]
     folds = torch.where(counts[support.labels] > 1, ranks % _MAX_FOLDS, -1)
-    cosines = torch.zeros(len(folds), len(counts))
+    both = torch.zeros(2, len(folds), len(counts))
     for fold in folds[folds >= 0].unique():
         others = Decision(_geometry(support.only(folds != fold), head))
-        cosines[folds == fold] = others.cosines(support.plain[folds == fold])
+        both[:, folds == fold] = others.cosines(support.plain[folds == fold])
     indices = (folds >= 0).nonzero()[:, 0]
-    cosines, labels = cosines[indices], support.labels[indices]
+    (cosines, nearness), labels = both[:, indices], support.labels[indices]
 
     usual = head.blend(int(counts.median()), support.text is not None)[1] if head else _USUAL_SCALE
-    scale, typical = _scale(cosines, labels, usual), _typical(cosines, labels)
-    held_out = {"scale": scale, "typical": typical, "threshold": _threshold(cosines, typical, labels)}
+    scale, typical = _scale(cosines, labels, usual), _typical(nearness, labels)
+    held_out = {"scale": scale, "typical": typical, "threshold": _threshold(nearness, typical, labels)}
     decision = Decision(_geometry(support, head) | held_out)
     return decision, HeldOut(indices, (scale * cosines).softmax(dim=1))
 
@@ -79,25 +84,29 @@ def fit_decision(support: Support, head: AlignedHead | None) -> tuple[Decision, 
 def _geometry(support: Support, head: AlignedHead | None) -> dict[str, Tensor]:
     members = [support.labels == label for label in range(int(support.labels.max()) + 1)]
     if head:
-        mean, whitening = head.mean, head.whitening
-        prototypes = torch.empty(len(members), len(mean))
-        counts = support.labels.bincount()
-        for shots in counts.unique().tolist():  # How far to trust the text depends on it.
-            chosen = (counts == shots).nonzero()[:, 0]
-            plain, prompted = (
-                torch.stack([each[members[label]] for label in chosen])[None] for each in support[:2]
-            )
-            text = None if support.text is None else support.text[chosen][None]
-            prototypes[chosen] = head.prototypes(EpisodeFeatures(prompted, plain[:, 0], plain, text, shots))[
-                0
-            ]
-    else:
-        # With no base classes, the support images themselves show how one class's images differ.
-        mean = torch.zeros(support.plain.shape[1])
-        whitening = whitening_matrix(class_spread(F.normalize(support.plain), support.labels)[1], _WHITENING)
-        points = project(support.prompted, mean, whitening)
-        prototypes = F.normalize(torch.stack([points[each].mean(dim=0) for each in members]))
+        prototypes = _aligned_prototypes(support, members, head).repeat(2, 1, 1)
+        return {"mean": head.mean.repeat(2, 1, 1), "whitening": head.whitening, "prototypes": prototypes}
+    # With no base classes, the support images give the centre, and how a class's images differ.
+    units = F.normalize(support.plain)
+    whitening = whitening_matrix(class_spread(units, support.labels)[1], _WHITENING)
+    mean = torch.zeros(2, 1, units.shape[1])
+    if support.text is None:  # Prompts were trained to meet uncentred queries.
+        mean[0] = units.mean(dim=0)
+    points = project(support.prompted, mean, whitening)
+    prototypes = F.normalize(torch.stack([points[:, each].mean(dim=1) for each in members], dim=1), dim=2)
     return {"mean": mean, "whitening": whitening, "prototypes": prototypes}
+
+
+def _aligned_prototypes(support: Support, members: list[Tensor], head: AlignedHead) -> Tensor:
+    prototypes, counts = torch.empty(len(members), len(head.mean)), support.labels.bincount()
+    for shots in counts.unique().tolist():  # How far to trust the text depends on it.
+        chosen = (counts == shots).nonzero()[:, 0]
+        plain, prompted = (
+            torch.stack([each[members[label]] for label in chosen])[None] for each in support[:2]
+        )
+        text = None if support.text is None else support.text[chosen][None]
+        prototypes[chosen] = head.prototypes(EpisodeFeatures(prompted, plain[:, 0], plain, text, shots))[0]
+    return prototypes
 
 
 def _typical(cosines: Tensor, labels: Tensor) -> Tensor:
