@@ -63,7 +63,7 @@ def read_vit(name: str, size: int | None) -> tuple[Blueprint, State]:
     patch_size = weights["patch_embed.proj.weight"].shape[2]
     native = round((weights["pos_embed"].shape[1] - 1) ** 0.5) * patch_size
     if kind == "clip":
-        pixels = {"mean": OPENAI_CLIP_MEAN, "std": OPENAI_CLIP_STD}
+        pixels: dict[str, Any] = {"mean": OPENAI_CLIP_MEAN, "std": OPENAI_CLIP_STD}
         preprocessing = Preprocessing(size=size or native, resize=1, interpolation="bicubic", **pixels)
     else:
         preprocessing = _preprocessing(
