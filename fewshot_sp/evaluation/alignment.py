@@ -25,21 +25,21 @@ _SEED = [0, 2]
 
 
 def align(learner: Learner, base: Embedded, validation: Embedded, used: Sequence[str] = PARTS) -> AlignedHead:
-    def whole(images: ImageSet, embed: Embed, prompted: bool) -> FeatureTable:
-        text, indices = learner.class_vectors(images.classes), torch.arange(len(images))
-        features = embed(indices, [None, text] if prompted and text is not None else [None], 0).cpu()[
-            :, :, None
-        ]
-        return FeatureTable(indices, features[0], features[-1], None if text is None else text.cpu())
+    base_images, embed_base = base
+    [plain] = embed_base(torch.arange(len(base_images)), [None], 0).cpu()
+    labels, base_text = torch.from_numpy(base_images.labels), learner.class_vectors(base_images.classes)
+    classes = BaseClasses(plain, labels, None if base_text is None else base_text.cpu())
 
-    bases, table, images = whole(*base, prompted=False), whole(*validation, prompted=True), validation[0]
+    images, embed = validation
+    indices, text = torch.arange(len(images)), learner.class_vectors(images.classes)
+    features = embed(indices, [None] if text is None else [None, text], 0).cpu().unsqueeze(2)
+    table = FeatureTable(indices, features[0], features[-1], None if text is None else text.cpu())
     fewest, ways = int(images.counts.min()), min(5, len(images.classes))
 
     def episodes(shots: int) -> tuple[EpisodeFeatures, Tensor]:
         drawn = sample_episodes(images, ways, shots, min(_QUERIES, fewest - shots), _EPISODES, _SEED)
         return table.gather(drawn), drawn.answers
 
-    classes = BaseClasses(bases.plain[:, 0], torch.from_numpy(base[0].labels), bases.text)
     return fit_aligned(classes, episodes, [shots for shots in _SHOTS if shots < fewest], used)
 
 

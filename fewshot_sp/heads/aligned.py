@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from fewshot_sp.heads.features import EpisodeFeatures
+from fewshot_sp.heads.space import FittedSpace, class_spread, project, whitening_matrix
 
 PARTS = ("plain", "denoised", "prompted", "text", "joint")
 _WHITENINGS = (0, 0.25, 0.5)
@@ -28,9 +29,7 @@ class BaseClasses(NamedTuple):
 Validation = Callable[[int], tuple[EpisodeFeatures, Tensor]]  # Shots → episodes, and their queries' ways
 
 
-class AlignedHead(nn.Module):
-    mean: Tensor
-    whitening: Tensor
+class AlignedHead(FittedSpace):
     within: Tensor
     between: Tensor  # (2, width, width): how centres vary about zero, and about their text's prediction
     text_mean: Tensor
@@ -40,13 +39,8 @@ class AlignedHead(nn.Module):
     scales: Tensor  # (2, shot counts): inverse temperatures
 
     def __init__(self, state: dict[str, Tensor]) -> None:
-        super().__init__()
-        for name, value in state.items():
-            self.register_buffer(name, value)
-
-    def space(self, features: Tensor) -> Tensor:
-        """Centred on the base classes, shrunk where one class's images differ, and of unit length."""
-        return project(features, self.mean, self.whitening)
+        super().__init__(state)
+        self._gains: dict[tuple[bool, int], Tensor] = {}  # Every batch of episodes needs the same ones.
 
     def from_text(self, text: Tensor) -> Tensor:
         return (F.normalize(text, dim=-1) - self.text_mean) @ self.text_map
@@ -54,18 +48,21 @@ class AlignedHead(nn.Module):
     def parts(self, features: EpisodeFeatures) -> Tensor:
         """(episodes, ways, parts, width)"""
         plain = self.space(features.plain_support).mean(dim=2)
-        parts = [plain, plain @ self._gain(self.between[0], features.shots)]
+        parts = [plain, plain @ self._gain(features.shots, has_text=False)]
         if features.text is None:
             parts += [torch.zeros_like(plain)] * 3
         else:
             prior = self.from_text(features.text)
-            joint = prior + (plain - prior) @ self._gain(self.between[1], features.shots)
+            joint = prior + (plain - prior) @ self._gain(features.shots, has_text=True)
             parts += [self.space(features.support).mean(dim=2), F.normalize(prior, dim=-1), joint]
         return torch.stack(parts, dim=2)
 
-    def _gain(self, between: Tensor, shots: int) -> Tensor:
+    def _gain(self, shots: int, has_text: bool) -> Tensor:
         """How far a Gaussian centre's posterior moves towards the mean of some noisy examples."""
-        return torch.linalg.solve((between + self.within / shots).cpu(), between.cpu()).to(between.device)
+        if (has_text, shots) not in self._gains:
+            between = self.between[int(has_text)].cpu()
+            self._gains[has_text, shots] = torch.linalg.solve(between + self.within.cpu() / shots, between)
+        return self._gains[has_text, shots].to(self.mean.device)
 
     def blend(self, shots: int, has_text: bool) -> tuple[Tensor, float]:
         """The weights and scale, interpolated in 1/shots. With endless shots the plain mean is all."""
@@ -157,22 +154,3 @@ def _predictors(base: BaseClasses, whitening: float, ridge: float) -> dict[str, 
     between = torch.stack([each.T @ each / len(each) for each in (centres, errors)])
     text_map = centred.T @ inverse @ centres
     return state | {"within": within, "between": between, "text_mean": text.mean(dim=0), "text_map": text_map}
-
-
-def project(features: Tensor, mean: Tensor, whitening: Tensor) -> Tensor:
-    return F.normalize((F.normalize(features, dim=-1) - mean) @ whitening, dim=-1)
-
-
-def class_spread(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Each class's centre, and the covariance about those centres, made invertible."""
-    members = F.one_hot(labels).T.to(features.dtype)
-    centres = members @ features / members.sum(dim=1, keepdim=True).clamp(min=1)
-    deviations = features - centres[labels]
-    covariance = deviations.T @ deviations / len(features)
-    return centres, covariance + (0.01 * covariance.diagonal().mean() + 1e-8) * torch.eye(len(covariance))
-
-
-def whitening_matrix(covariance: Tensor, power: float) -> Tensor:
-    """Half the covariance is taken to be isotropic, so that no faint direction is blown up."""
-    variances, directions = torch.linalg.eigh(covariance)
-    return directions * (variances / variances.mean() + 1) ** -power @ directions.T

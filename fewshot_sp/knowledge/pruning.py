@@ -30,7 +30,7 @@ class Pruning(nn.Module):
         whole = loss_with(types >= 0)
         for removed in types[present].tolist():
             self.gains[epoch, removed] = loss_with(types != removed) - whole
-        self.kept = self.choose(self.settings.pruning, epoch)
+        self.kept = self._choose(epoch)
 
     def scores(self, epoch: int) -> Tensor:
         """The truncated moving average of the gains up to an epoch."""
@@ -39,9 +39,9 @@ class Pruning(nn.Module):
         weights = weights * recent.isfinite()
         return (weights * recent.nan_to_num()).sum(dim=0) / weights.sum(dim=0)
 
-    def choose(self, method: str, epoch: int = -1) -> Tensor:
-        """Which types a method keeps. `random` drops as many as the scores do, to isolate the choice."""
-        scores = self.scores(epoch % len(self.gains))
+    def _choose(self, epoch: int) -> Tensor:
+        """Which types to keep. `random` drops as many as the scores do, to isolate the choice."""
+        scores, method = self.scores(epoch), self.settings.pruning
         kept = ~(scores <= 0) if method != "none" else torch.ones_like(self.kept)
         if method == "random":
             scored = scores.isfinite().nonzero()[:, 0]

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from fewshot_sp.heads import EpisodeFeatures
-from fewshot_sp.heads.aligned import AlignedHead, class_spread, project, whitening_matrix
+from fewshot_sp.heads.aligned import AlignedHead
+from fewshot_sp.heads.space import FittedSpace, class_spread, project, whitening_matrix
 
 _MAX_FOLDS = 10
 _USUAL_SCALE = 20.0  # The prior on the inverse temperature, which held-out support images then correct.
@@ -31,26 +32,20 @@ class HeldOut(NamedTuple):
     probabilities: Tensor
 
 
-class Decision(nn.Module):
+class Decision(FittedSpace):
     """Measures cosines about two centres: the first tells the classes apart, the second judges familiarity.
 
     Centring on the support spreads out classes that all look alike, but hides how far off a stranger is.
     """
 
     mean: Tensor  # (2, 1, width)
-    whitening: Tensor
     prototypes: Tensor  # (2, classes, width)
     typical: Tensor  # The cosine that a new image of each class can expect.
     scale: Tensor
     threshold: Tensor  # The familiarity below which an image is none of these; NaN if unknown.
 
-    def __init__(self, state: dict[str, Tensor]) -> None:
-        super().__init__()
-        for name, value in state.items():
-            self.register_buffer(name, value)
-
     def cosines(self, features: Tensor) -> Tensor:
-        return project(features, self.mean, self.whitening) @ self.prototypes.mT
+        return self.space(features) @ self.prototypes.mT
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Probabilities (images, classes), and familiarity (images)."""
