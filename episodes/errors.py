@@ -1,6 +1,7 @@
 """The error for mistakes that a user can put right."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class UserError(Exception):
@@ -17,3 +18,8 @@ def some(names: Iterable[object], most: int = 8) -> str:
 def first_line(error: BaseException) -> str:
     """What a library's error says, without its advice."""
     return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def require_suffix(path: str | Path | None, option: str, *suffixes: str) -> None:
+    if path and Path(path).suffix.lower() not in suffixes:
+        raise UserError(f"{option} takes a {' or '.join(suffixes)} file, not {path}.")

@@ -12,8 +12,11 @@ from episodes.augment import augment_crops
 from episodes.augment.crops import centre_boxes, random_boxes, resize_boxes
 from episodes.augment.draws import Draw, batch_draws, beside, image_draws
 from episodes.image_set import ImageSet
+from episodes.jpeg_batches import JpegBatches
 from episodes.settings import Augmentation, Preprocessing
 from episodes.store import decoding_threads
+
+Part = slice | np.ndarray
 
 
 class Loader:
@@ -26,10 +29,14 @@ class Loader:
             2, 3, 1, 1
         )
         self.resident = _resident(images, device)
+        self.jpegs = JpegBatches(images.store, preprocessing, device) if JpegBatches.suit(device) else None
 
-    def random(self, indices: Tensor, augmentation: Augmentation, seed: Sequence[int]) -> Tensor:
-        """Augmented afresh for each seed."""
-        return self._load(indices.numpy(), augmentation, batch_draws(len(indices), seed))
+    def random(
+        self, indices: Tensor, augmentation: Augmentation, seed: Sequence[int], part: Part = slice(None)
+    ) -> Tensor:
+        """Augmented afresh for each seed. A `part` of the batch comes out as it does in the whole."""
+        draw = batch_draws(len(indices), seed)
+        return self._load(indices.numpy()[part], augmentation, lambda count: draw(count)[part])
 
     def view(
         self, indices: Tensor, view: int = 0, augmentation: Augmentation | None = None, seed: int = 0
@@ -49,8 +56,7 @@ class Loader:
             boxes = random_boxes(store.sizes[rows], augmentation.min_crop_area, draw)
 
         if store.pixels is None:
-            crops = np.stack(list(decoding_threads().map(self._crop_photo, rows, boxes)))
-            images = beside(self.mean, crops).permute(0, 3, 1, 2) / 255
+            images = self._crop_photos(rows, boxes)
         elif self.resident is None:
             images = resize_boxes(beside(self.mean, store.pixels[rows]), boxes, self.preprocessing)
         else:
@@ -58,6 +64,17 @@ class Loader:
 
         images = augment_crops(images, augmentation, draw).contiguous(memory_format=torch.channels_last)
         return images.sub_(self.mean).div_(self.std)
+
+    def _crop_photos(self, rows: np.ndarray, boxes: np.ndarray) -> Tensor:
+        size, left = self.preprocessing.size, np.arange(len(rows))
+        images = self.mean.new_empty(len(rows), size, size, 3).permute(0, 3, 1, 2)
+        for places, crops in self.jpegs.crops(rows, boxes) if self.jpegs else ():
+            images[beside(images, places)] = crops
+            left = np.setdiff1d(left, places)
+        if len(left):
+            pixels = np.stack(list(decoding_threads().map(self._crop_photo, rows[left], boxes[left])))
+            images[beside(images, left)] = beside(images, pixels).permute(0, 3, 1, 2) / 255
+        return images
 
     def _crop_photo(self, row: int, box: np.ndarray) -> np.ndarray:
         sides = self.images.store.sizes[row, ::-1]

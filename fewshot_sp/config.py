@@ -15,6 +15,7 @@ BUILT_IN_BACKBONES = (
     "visformer-tiny",
     "visformer-tiny-84",
     "visformer-small",
+    "visformer-mini",
     "visformer-micro",
     "resnet-12",
     "conv-4",
@@ -25,6 +26,7 @@ class ModelSettings(Settings):
     backbone: str = "visformer-tiny"
     image_size: Annotated[int, Field(ge=32, le=1024)] | None = None
     crop: Literal["centre", "whole"] = "centre"
+    stem: Literal["strided", "fine"] | None = None
 
 
 class PromptSettings(Settings):
@@ -152,6 +154,7 @@ class TestSettings(Settings):
 class Config(Settings):
     seed: Seed = 0
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    compile: bool | None = None
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     prompt: PromptSettings = PromptSettings()

@@ -16,7 +16,7 @@ _DEPENDANTS = {
     "data.dataset": ["data.path", "data.class_names", "data.classes"],
     "data.path": ["data.class_names", "data.classes"],
     "data.split_seed": ["data.classes"],
-    "model.backbone": ["model.image_size", "prompt.layer"],
+    "model.backbone": ["model.image_size", "model.stem", "prompt.layer"],
     "text.encoder": ["text.model"],
 }
 

@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from episodes.cache import replacing
+from episodes.cache import remove_temporaries, replacing
 from episodes.errors import UserError, first_line
 from episodes.settings import Settings
 from episodes.sources.base import entries
@@ -26,6 +26,7 @@ from fewshot_sp.seen import SeenClass
 FORMAT = 1
 DEFAULT_RUN = "runs/default"
 STAGES = ("pretrain", "metatrain")
+METRICS_FILE = "metrics.jsonl"
 
 
 class StageRecord(Settings):
@@ -50,6 +51,10 @@ class Stage:
     def checkpoint(self) -> Path:
         """Present only while there is training left to do."""
         return self.path / "checkpoint.pt"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
 
     @property
     def started(self) -> bool:
@@ -84,7 +89,7 @@ class Run:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         self.pretrain, self.metatrain = (Stage(self.path / name) for name in STAGES)
-        self._marker = self.path / "run.json"
+        self._marker, self._discarded = self.path / "run.json", self.path / ".discarded"
         if self.exists and (found := read_json(self._marker).get("format")) != FORMAT:
             raise UserError(
                 f"{self.path} has format {found}; this release reads {FORMAT}. Upgrade fewshot-sp."
@@ -115,6 +120,9 @@ class Run:
                 f"Another process is training in {self.path}. Wait, or use another --run."
             ) from None
         with lock:
+            shutil.rmtree(self._discarded, ignore_errors=True)
+            for folder in (self.path, self.pretrain.path, self.metatrain.path):
+                remove_temporaries(folder)
             write_json(self._marker, {"format": FORMAT})
             yield
 
@@ -122,7 +130,8 @@ class Run:
         """Removes a stage, the one after it, and their results."""
         for name in reversed(STAGES[STAGES.index(stage.path.name) :]):
             if (self.path / name).exists():
-                shutil.rmtree(self.path / name)
+                # Renamed first, since half a stage could pass for a finished one.
+                shutil.rmtree((self.path / name).rename(self._discarded))
 
 
 def find_stage(path: str | Path, latest: bool) -> Stage:

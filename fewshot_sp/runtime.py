@@ -2,30 +2,40 @@
 
 import ctypes
 import platform
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any
 
 import torch
 
 from episodes.errors import UserError, first_line
+from fewshot_sp.team import Team, current_team
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+_STEPS_WORTH_COMPILING = 5000
 
 
 @dataclass(frozen=True)
 class Runtime:
     device: torch.device
     precision: str
+    team: Team = field(default_factory=Team)
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> "Runtime":
-        chosen = _device(device)
+        team = current_team()
+        chosen = _device(device, team)
         if chosen.type == "cpu":
             _keep_freed_memory()
         if chosen.type == "cuda":
             torch.cuda.set_device(chosen.index or 0)
         if precision == "auto":
             precision = "bf16" if _has_bf16(chosen) else "fp32"
-        return cls(chosen, precision)
+        return cls(chosen, precision, team)
+
+    def __str__(self) -> str:
+        return f"{self.device} in {self.precision}" + f", {self.team.size} processes" * (self.team.size > 1)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
@@ -35,10 +45,32 @@ class Runtime:
         pixels = 8 * 224**2 if self.device.type == "cpu" else 256 * 224**2
         return max(1, min(pixels // image_size**2, 128 if self.device.type == "cpu" else 4096))
 
+    def compiling_pays(self, steps: int) -> bool:
+        """A GPU runs these small networks faster than Python can launch their kernels."""
+        return self.device.type == "cuda" and steps >= _STEPS_WORTH_COMPILING and bool(find_spec("triton"))
 
-def _device(name: str) -> torch.device:
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For inputs of one shape. On CUDA, its kernels are replayed as a graph."""
+        mode = "reduce-overhead" if self.device.type == "cuda" else "default"
+        fast = torch.compile(function, mode=mode, dynamic=False)
+
+        def call(*inputs: Any) -> Any:
+            try:
+                return fast(*inputs)
+            except torch._dynamo.exc.TorchDynamoException as error:
+                raise UserError(f"Compiling failed: {first_line(error)}\nAdd --set compile=false.") from None
+
+        return call
+
+
+def _device(name: str, team: Team) -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        has_mps = torch.backends.mps.is_available() and team.size == 1
+        name = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
+    if team.size > 1 and name != "cpu":
+        if name != "cuda":
+            raise UserError("Under torchrun, --device is cpu or cuda. CUDA_VISIBLE_DEVICES picks the GPUs.")
+        name = f"cuda:{team.local_rank}"
     try:
         torch.zeros(1, device=name).item()
     except (RuntimeError, AssertionError, ImportError) as error:

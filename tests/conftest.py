@@ -85,6 +85,26 @@ def prompted(pretrained, clip_vectors, tmp_path_factory):
     return run
 
 
+@pytest.fixture
+def pretrain_cifar(cifar):
+    def run(folder, settings=None, **options):
+        return pretrain(
+            folder, config="cifar-fs-cpu", settings=QUICK | {"data.path": cifar} | (settings or {}), **options
+        )
+
+    return run
+
+
+@pytest.fixture
+def metatrain_cifar(pretrained, clip_vectors):
+    def run(folder, settings=None, **options):
+        return metatrain(
+            folder, init=pretrained, settings={"text.encoder": clip_vectors} | (settings or {}), **options
+        )
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def tiny_clip(tmp_path_factory):
     """A real CLIPModel, small and with random weights, whose tokenizer spells words out."""

@@ -34,29 +34,36 @@ def random_boxes(sizes: np.ndarray, min_area: float, draw: Draw) -> np.ndarray:
     return np.hstack([corner, corner + extent]).clip(0, 1)
 
 
-def resize_boxes(pixels: Tensor, boxes: np.ndarray, preprocessing: Preprocessing) -> Tensor:
-    """Each image's box, resampled as Pillow would, by two matrix products. `pixels` is (batch, h, w, 3)."""
+def resize_boxes(
+    pixels: Tensor, boxes: np.ndarray, preprocessing: Preprocessing, sizes: np.ndarray | None = None
+) -> Tensor:
+    """Each image's box, resampled as Pillow would, by two matrix products.
+
+    `pixels` is (batch, height, width, 3). Images of smaller `sizes` lie in its top left corner.
+    """
     batch, height, width, _ = pixels.shape
     size = preprocessing.size
-    left, top, right, bottom = beside(pixels, boxes).T
-    across = _weights(left, right, width, preprocessing) / 255
-    down = _weights(top, bottom, height, preprocessing)
+    sides = np.tile([height, width], (batch, 1)) if sizes is None else sizes
+    left, top, right, bottom, heights, widths = beside(pixels, np.hstack([boxes, sides])).T[..., None, None]
+    across = _weights(left, right, widths, width, preprocessing) / 255
+    down = _weights(top, bottom, heights, height, preprocessing)
     rows = torch.einsum("bxw,bhwc->bhxc", across, pixels.float()).reshape(batch, height, size * 3)
     images = (down @ rows).view(batch, size, size, 3).permute(0, 3, 1, 2)
     return images.clamp_(0, 1)
 
 
-def _weights(start: Tensor, end: Tensor, length: int, preprocessing: Preprocessing) -> Tensor:
-    """(batch, size, length): how much of each source pixel goes into each output pixel."""
-    step = ((end - start) * length / preprocessing.size).view(-1, 1, 1)
+def _weights(start: Tensor, end: Tensor, length: Tensor, padded: int, preprocessing: Preprocessing) -> Tensor:
+    """(batch, size, padded): how much of each source pixel goes into each output pixel."""
+    step = (end - start) * length / preprocessing.size
     outputs = torch.arange(preprocessing.size, device=start.device).view(-1, 1) + 0.5
-    sources = torch.arange(length, device=start.device) + 0.5
+    sources = torch.arange(padded, device=start.device) + 0.5
     # Shrinking widens the filter, which is what prevents aliasing.
-    distance = (start.view(-1, 1, 1) * length + outputs * step - sources).abs() / step.clamp(min=1)
+    distance = (start * length + outputs * step - sources).abs() / step.clamp(min=1)
     if preprocessing.interpolation == "bilinear":
         weights = (1 - distance).clamp(min=0)
     else:
         near = (1.5 * distance - 2.5) * distance**2 + 1
         far = -0.5 * (distance - 1) * (distance - 2) ** 2
         weights = torch.where(distance < 1, near, far * (distance < 2))
+    weights = weights * (sources < length)
     return weights / weights.sum(dim=2, keepdim=True)

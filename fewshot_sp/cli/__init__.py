@@ -1,38 +1,49 @@
 """The `fsp` command. Heavy libraries are imported only once the arguments are known to be good."""
 
 import contextlib
+import errno
 import io
 import json
 import logging
+import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 
 from episodes.errors import UserError, first_line
 from fewshot_sp.cli.parser import build_parser
 
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_RESUME = "The last checkpoint is kept, and repeating the command continues from it."
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(build_parser().parse_args(argv))
     name, as_json = arguments.pop("command"), arguments.pop("json", False)
-    from fewshot_sp.cli.commands import run_command
+    from fewshot_sp.cli.commands import is_one_of_many, run_command
 
+    speaks = not is_one_of_many() or os.environ["RANK"] == "0"
     try:
-        # Libraries print too, and stdout must hold the result alone.
-        with _logging_to_stderr(), contextlib.redirect_stdout(sys.stderr):
+        with _messages(speaks):
             result, report = run_command(name, arguments)
     except UserError as error:
         return _fail(str(error))
     except OSError as error:
-        return _fail(f"{error.filename or 'A file'}: {error.strerror or first_line(error)}.")
+        remedy = f"\nFree some space. {_RESUME}" if error.errno in _FULL else ""
+        return _fail(f"{error.filename or 'A file'}: {error.strerror or first_line(error)}.{remedy}")
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "memory" not in str(error).lower():
+        if isinstance(error, RuntimeError) and not re.search("out of memory|allocate memory", str(error)):
             raise
-        return _fail(f"Out of memory: {first_line(error)}\nUse a smaller batch, episode or model.")
+        return _fail(
+            f"Out of memory: {first_line(error)}\nFree some, divide the batch among more devices with "
+            f"torchrun, or use a smaller batch, episode or model. {_RESUME}"
+        )
     except KeyboardInterrupt:
         return _fail("Stopped. Repeat the command to continue.", status=130)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names come in any script, and consoles do not.
-    print(json.dumps(result) if as_json else report)
+    if speaks:
+        print(json.dumps(result) if as_json else report)
     return 2 if result.get("unreadable") else 0
 
 
@@ -42,14 +53,17 @@ def _fail(message: str, status: int = 2) -> int:
 
 
 @contextlib.contextmanager
-def _logging_to_stderr() -> Iterator[None]:
-    handler = logging.StreamHandler()
+def _messages(shown: bool) -> Iterator[None]:
+    """Sends the log to stderr, with whatever libraries print, since stdout must hold the result alone."""
+    stream = sys.stderr if shown else io.StringIO()
+    handler = logging.StreamHandler(stream)
     loggers = [logging.getLogger(package) for package in ("episodes", "fewshot_sp")]
     for logger in loggers:
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
     try:
-        yield
+        with contextlib.redirect_stdout(stream), contextlib.redirect_stderr(stream):
+            yield
     finally:
         for logger in loggers:
             logger.removeHandler(handler)

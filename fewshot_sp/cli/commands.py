@@ -1,8 +1,10 @@
 """From parsed arguments to the library function that does the work."""
 
 import inspect
+import os
 import pkgutil
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from episodes.errors import UserError
@@ -24,6 +26,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[Result], str]]] = {
     "compare": ("fewshot_sp.evaluation:compare", lambda result: result["table"]),
     "plot": ("fewshot_sp.figures:plot", reports.saved),
 }
+_SHARED = ("pretrain", "metatrain", "test", "compare", "demo")
 
 
 def run_command(name: str, arguments: dict[str, Any]) -> tuple[Result, str]:
@@ -38,8 +41,23 @@ def run_command(name: str, arguments: dict[str, Any]) -> tuple[Result, str]:
         raise UserError(f"`fsp {name}` has no settings to --set.")
     arguments |= {"settings": settings}
     unused = [key for key in ("settings", "device") if key not in accepted]
-    result = function(**{key: value for key, value in arguments.items() if key not in unused})
+    with _processes(name):
+        result = function(**{key: value for key, value in arguments.items() if key not in unused})
     return result, report(result)
+
+
+def _processes(name: str) -> AbstractContextManager[object]:
+    if not is_one_of_many():
+        return nullcontext()
+    if name not in _SHARED:
+        raise UserError(f"`fsp {name}` runs in one process. torchrun is for {', '.join(_SHARED)}.")
+    from fewshot_sp.team import teamwork
+
+    return teamwork()
+
+
+def is_one_of_many() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ and os.environ["WORLD_SIZE"] != "1"
 
 
 def _setting(assignment: str) -> tuple[str, Any]:

@@ -9,7 +9,7 @@ from episodes.dataset import Dataset
 from episodes.errors import UserError
 from episodes.image_set import ImageSet
 from episodes.sampler import sample_episodes
-from fewshot_sp.evaluation.features import Embedder, FeatureCache
+from fewshot_sp.evaluation.features import Embedder, FeatureCache, prompts_for
 from fewshot_sp.evaluation.scoring import Embed, FeatureTable
 from fewshot_sp.heads import EpisodeFeatures
 from fewshot_sp.heads.aligned import PARTS, AlignedHead, BaseClasses, fit_aligned
@@ -32,7 +32,7 @@ def align(learner: Learner, base: Embedded, validation: Embedded, used: Sequence
 
     images, embed = validation
     indices, text = torch.arange(len(images)), learner.class_vectors(images.classes)
-    features = embed(indices, [None] if text is None else [None, text], 0).cpu().unsqueeze(2)
+    features = embed(indices, prompts_for(text), 0).cpu().unsqueeze(2)
     table = FeatureTable(indices, features[0], features[-1], None if text is None else text.cpu())
     fewest, ways = int(images.counts.min()), min(5, len(images.classes))
 

@@ -30,8 +30,8 @@ def save_arrays(
     arrays["origins"] = np.array([images.origin(index) for index in range(len(images))])
     arrays["labels"], arrays["names"] = images.labels, np.array([each.id for each in images.classes])
     arrays["data_fingerprint"] = np.array(images.fingerprint)
-    with replacing(path) as temporary:
-        np.savez(temporary, allow_pickle=False, **arrays)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
 
 
 def load_episodes(path: Path, images: ImageSet) -> Episodes:

@@ -6,20 +6,25 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file
 from torch import Tensor
 
-from episodes.cache import cache_dir, digest, replacing
+from episodes.cache import cache_dir, digest
 from episodes.image_set import ImageSet
 from episodes.loader import Loader
 from episodes.progress import progress
 from episodes.settings import Augmentation
 from fewshot_sp import __version__
 from fewshot_sp.models import Network
-from fewshot_sp.models.weights import state_digest, tensor_digest
+from fewshot_sp.models.weights import save_weights, state_digest, tensor_digest
 from fewshot_sp.runtime import Runtime
 
 Prompts = Sequence[Tensor | None]  # Each is one text vector for each class, or None for the plain network.
+
+
+def prompts_for(text: Tensor | None) -> Prompts:
+    """The first gives plain features, and the last prompted ones."""
+    return [None] if text is None else [None, text]
 
 
 @dataclass
@@ -48,21 +53,28 @@ class Embedder:
                 yield tokens
                 bar.update(len(batch))
 
-    @torch.no_grad()
     def finish(self, tokens: Iterable[Tensor], indices: Tensor, prompts: Prompts) -> Tensor:
-        """(prompts, images, features), from batches of `tokens`. An image is prompted with its own class."""
-        self.network.eval()
-        features = torch.empty(len(prompts), len(indices), self.network.width, device=self.runtime.device)
-        labels, start = self.labels[indices], 0
-        for batch in tokens:
-            part = slice(start, start := start + len(batch))
-            with self.runtime.autocast():
-                for out, text in zip(features, prompts, strict=True):
-                    out[part] = self.network.tail(batch, None if text is None else text[labels[part]])
-        return features
+        return tail_features(self.network, self.runtime, tokens, self.labels[indices], prompts)
 
     def __call__(self, indices: Tensor, prompts: Prompts, view: int = 0) -> Tensor:
-        return self.finish(self.tokens(indices, view), indices, prompts)
+        return self.runtime.team.spread(
+            lambda mine: self.finish(self.tokens(mine, view), mine, prompts), indices, dim=1
+        )
+
+
+@torch.no_grad()
+def tail_features(
+    network: Network, runtime: Runtime, tokens: Iterable[Tensor], labels: Tensor, prompts: Prompts
+) -> Tensor:
+    """(prompts, images, features), from batches of `tokens`. An image is prompted with its own class."""
+    network.eval()
+    features, start = torch.empty(len(prompts), len(labels), network.width, device=runtime.device), 0
+    for batch in tokens:
+        part = slice(start, start := start + len(batch))
+        with runtime.autocast():
+            for out, text in zip(features, prompts, strict=True):
+                out[part] = network.tail(batch, None if text is None else text[labels[part]])
+    return features
 
 
 class TrunkCache:
@@ -70,11 +82,13 @@ class TrunkCache:
 
     def __init__(self, embedder: Embedder, views: int = 1) -> None:
         self.embedder, self.count = embedder, len(embedder.images)
-        everything = torch.arange(self.count)
-        # Row `view × count + index`.
-        self.tokens = torch.cat(
-            [batch for view in range(views) for batch in embedder.tokens(everything, view)]
-        )
+
+        def tokens(view: int) -> Tensor:
+            return embedder.runtime.team.spread(
+                lambda mine: torch.cat(list(embedder.tokens(mine, view))), torch.arange(self.count)
+            )
+
+        self.tokens = torch.cat([tokens(view) for view in range(views)])  # Row `view × count + index`.
 
     def __call__(self, indices: Tensor, prompts: Prompts, view: int = 0) -> Tensor:
         batches = (
@@ -87,7 +101,7 @@ class FeatureCache:
     """An `Embedder` of fixed weights, behind files that hold whichever images were asked for so far."""
 
     def __init__(self, embedder: Embedder) -> None:
-        self.embedder = embedder
+        self.embedder, self.team = embedder, embedder.runtime.team
         network, runtime = embedder.network, embedder.runtime
         self.key = digest(
             state_digest(network.backbone.state_dict()),
@@ -106,7 +120,8 @@ class FeatureCache:
     def __call__(self, indices: Tensor, prompts: Prompts, view: int = 0) -> Tensor:
         """As `Embedder`'s, for sorted and distinct `indices`."""
         files = [self._file(text, view) for text in prompts]
-        stored = [self._read(file) for file in files]
+        # Only the first process keeps files, so all agree on what is missing.
+        stored = self.team.lead(lambda: [self._read(file) for file in files])
         absent = [~torch.isin(indices, known) for known, _ in stored]
         if incomplete := [number for number, mask in enumerate(absent) if mask.any()]:
             missing = indices[torch.stack(absent).any(dim=0)]
@@ -130,13 +145,11 @@ class FeatureCache:
             return torch.empty(0, dtype=torch.int64), torch.empty(0, self.embedder.network.width)
         return content["indices"], content["features"]
 
-    @staticmethod
     def _extend(
-        file: Path, known: Tensor, old: Tensor, indices: Tensor, new: Tensor
+        self, file: Path, known: Tensor, old: Tensor, indices: Tensor, new: Tensor
     ) -> tuple[Tensor, Tensor]:
         fresh = ~torch.isin(indices, known)
         known, order = torch.cat([known, indices[fresh]]).sort()
         features = torch.cat([old, new[fresh]])[order]
-        with replacing(file) as temporary:
-            temporary.write_bytes(save({"indices": known, "features": features}))
+        self.team.lead(lambda: save_weights({"indices": known, "features": features}, file))
         return known, features

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from episodes.sampler import Episodes
-from fewshot_sp.evaluation.features import Prompts
+from fewshot_sp.evaluation.features import Prompts, prompts_for
 from fewshot_sp.heads import EpisodeFeatures, Head
 
 Embed = Callable[[Tensor, Prompts, int], Tensor]  # Indices, prompts, view → (prompts, images, features)
@@ -31,12 +31,18 @@ class FeatureTable:
     text: Tensor | None  # (classes, text width)
 
     @classmethod
-    def of(cls, embed: Embed, episodes: Episodes, text: Tensor | None, views: int = 1) -> "FeatureTable":
+    def of(
+        cls, embed: Embed, episodes: Episodes, text: Tensor | None, views: int = 1, plain_views: bool = True
+    ) -> "FeatureTable":
+        """Without `plain_views`, further views are only embedded prompted, as most heads need."""
         indices = torch.cat([episodes.query, episodes.support.flatten(1)], dim=1).unique()
-        supports, prompts = episodes.support.unique(), [None] if text is None else [None, text]
+        supports, prompts = episodes.support.unique(), prompts_for(text)
         features = embed(indices, prompts, 0)[:, :, None].repeat(1, 1, views, 1)
+        wanted = slice(0 if plain_views else -1, None)
         for view in range(1, views):
-            features[:, torch.searchsorted(indices, supports), view] = embed(supports, prompts, view)
+            features[wanted, torch.searchsorted(indices, supports), view] = embed(
+                supports, prompts[wanted], view
+            )
         return cls(indices, features[0], features[-1], text)
 
     def gather(self, episodes: Episodes) -> EpisodeFeatures:

@@ -9,7 +9,7 @@ from typing import Any
 from episodes.dataset import Dataset, open_dataset
 from episodes.errors import UserError, some
 from fewshot_sp.config import BUILT_IN_BACKBONES, Config
-from fewshot_sp.config_files import flatten, to_flat
+from fewshot_sp.config_files import Flat, flatten, to_flat
 from fewshot_sp.evaluation.alignment import align_on
 from fewshot_sp.heads.aligned import AlignedHead
 from fewshot_sp.learner import Learner
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Subject:
     config: Config
+    given: Flat  # The settings that the caller typed, as against those from files.
     stage: Stage | None = None
     checkpoint: Path | None = None
     benchmark: str | None = None  # The one that a checkpoint is taken to be trained on.
@@ -44,10 +45,14 @@ class Subject:
                 )
             resolved = resolve_config(config, given)
             return cls(
-                resolved, None, Path(init), (resolve_config(config) if config else resolved).data.dataset
+                resolved,
+                given,
+                None,
+                Path(init),
+                (resolve_config(config) if config else resolved).data.dataset,
             )
         if not (run or init) and given.get("model.backbone") not in (None, *BUILT_IN_BACKBONES):
-            return cls(resolve_config(config, given))
+            return cls(resolve_config(config, given), given)
 
         stage = find_stage(init or run or DEFAULT_RUN, latest=True)
         if stage.checkpoint.is_file():
@@ -58,7 +63,9 @@ class Subject:
         adjustable = ("test", "data", "precision")
         if fixed := [key for key in given if not key.startswith(adjustable) and now[key] != then[key]]:
             raise UserError(f"Training fixed {some(fixed)}. To change that, train another run.")
-        return cls(recorded.model_copy(update={key: getattr(resolved, key) for key in adjustable}), stage)
+        return cls(
+            recorded.model_copy(update={key: getattr(resolved, key) for key in adjustable}), given, stage
+        )
 
     @property
     def name(self) -> str:

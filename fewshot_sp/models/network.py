@@ -4,6 +4,7 @@ import copy
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from episodes.errors import UserError
 from fewshot_sp.config import BUILT_IN_BACKBONES, ModelSettings, PromptSettings
@@ -16,8 +17,12 @@ from fewshot_sp.models.visformer import VARIANTS, Visformer
 
 def build_backbone(settings: ModelSettings, blueprint: Blueprint | None = None) -> Backbone:
     """A pretrained one comes with its weights, unless it is rebuilt from its `blueprint`."""
+    if settings.backbone in VARIANTS:
+        return Visformer(settings)
+    if settings.stem:
+        raise UserError(f"model.stem is a Visformer's setting, and {settings.backbone} is none.")
     if settings.backbone in BUILT_IN_BACKBONES:
-        return Visformer(settings) if settings.backbone in VARIANTS else ConvNet(settings)
+        return ConvNet(settings)
     return rebuild(blueprint) if blueprint else load_pretrained(settings)
 
 
@@ -43,6 +48,7 @@ class Network(nn.Module):
         self.cut, self._entry_width = self.backbone.entries[layer]
         self.prompt: SemanticPrompt | None = None
         self.support_tail: nn.Sequential | None = None
+        self._has_batch_norm = any(isinstance(each, _BatchNorm) for each in self.modules())
         self.to(memory_format=torch.channels_last)
 
     def add_prompt(self, text_width: int, own_tail: bool = False) -> None:
@@ -63,7 +69,8 @@ class Network(nn.Module):
         if text is None:
             return self.backbone.pool(self.tail_layers(tokens).float()).float()
         assert self.prompt is not None
-        tokens = (self.support_tail or self.tail_layers)(self.prompt(tokens, text)).float()
+        layers = self.tail_layers if self.support_tail is None else self.support_tail
+        tokens = layers(self.prompt(tokens, text)).float()
         if (patches := self.backbone.patches) and tokens.shape[1] > patches:
             pooled = {"all": slice(None), "patch": slice(patches), "head": slice(patches, None)}
             tokens = tokens[:, pooled[self.settings.pooling]]
@@ -71,3 +78,10 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor, text: Tensor | None = None) -> Tensor:
         return self.tail(self.trunk(images), text)
+
+    def episode(self, support: Tensor, text: Tensor | None, query: Tensor) -> tuple[Tensor, Tensor]:
+        """The features of both. They share one trunk pass, unless BatchNorm would mix their statistics."""
+        if self.training and self._has_batch_norm:
+            return self.forward(support, text), self.forward(query)
+        shown, asked = self.trunk(torch.cat([support, query])).split([len(support), len(query)])
+        return self.tail(shown, text), self.tail(asked)

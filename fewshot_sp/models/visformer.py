@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch.nn.functional as F
@@ -16,46 +17,57 @@ from fewshot_sp.models.backbone import Backbone
 from fewshot_sp.models.convnets import conv_norm
 
 
-def _conv(inputs: int, outputs: int) -> list[nn.Module]:
-    return [*conv_norm(inputs, outputs), nn.ReLU(inplace=True)]
+def _conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
+    return [*conv_norm(inputs, outputs, kernel, stride), nn.ReLU(inplace=True)]
 
 
-def _tiny_84(size: int) -> Any:
-    # timm sizes its position embeddings for a stem that halves the image, which this one does not.
-    net = visformer.visformer_tiny(img_size=2 * size, num_classes=0)
-    net.stem = nn.Sequential(*_conv(3, 16), *_conv(16, 16))
-    net.patch_embed1.img_size = None
+def _published(build: Callable[..., Any], size: int, fine_stem: bool) -> Any:
+    # timm sizes its position embeddings for a stem that halves the image, which the fine one does not.
+    net = build(img_size=2 * size if fine_stem else size, num_classes=0)
+    if fine_stem:
+        width = net.stem[0].out_channels
+        net.stem = nn.Sequential(*_conv(3, width), *_conv(width, width))
+        net.patch_embed1.img_size = None
     return net
 
 
-def _micro(size: int) -> Any:
-    """Four narrow blocks on 16², 8² and 4² tokens. Dense convolutions suit a CPU better than grouped ones."""
-    shape: dict[str, Any] = {"embed_dim": 128, "depth": (1, 1, 2), "num_heads": 4, "mlp_ratio": 2, "group": 1}
+def _dense(width: int, depth: tuple[int, int, int], size: int, fine_stem: bool) -> Any:
+    """For 32 px images, on 16², 8² and 4² tokens. Dense convolutions run faster than narrow grouped ones."""
+    shape: dict[str, Any] = {
+        "embed_dim": width,
+        "depth": depth,
+        "num_heads": width // 32,
+        "mlp_ratio": 2,
+        "group": 1,
+    }
     shape |= {
         "attn_stage": "011",
         "spatial_conv": "100",
         "norm_layer": nn.BatchNorm2d,
         "embed_norm": nn.BatchNorm2d,
     }
-    net = visformer.Visformer(4 * size, num_classes=0, **shape)  # timm's own stem would shrink 4 times more.
-    net.stem = nn.Sequential(*_conv(3, 24))
-    net.patch_embed1 = PatchEmbed(None, 2, 24, 64, nn.BatchNorm2d, flatten=False)
+    # timm's own stem and first patches would shrink the image more than these do.
+    net = visformer.Visformer((4 if fine_stem else 2) * size, num_classes=0, **shape)
+    net.stem = nn.Sequential(*(_conv(3, 24) if fine_stem else _conv(3, 24, kernel=7, stride=2)))
+    net.patch_embed1 = PatchEmbed(None, 2, 24, width // 2, nn.BatchNorm2d, flatten=False)
     return net
 
 
 @dataclass(frozen=True)
 class Variant:
-    build: Callable[[int], Any]
+    build: Callable[[int, bool], Any]
     size: int
+    stem: str = "strided"
     resize: float = 1.1
     prompt_layer: str = "3.2"
 
 
 VARIANTS = {
-    "visformer-tiny": Variant(lambda size: visformer.visformer_tiny(img_size=size, num_classes=0), 224),
-    "visformer-tiny-84": Variant(_tiny_84, 84),
-    "visformer-small": Variant(lambda size: visformer.visformer_small(img_size=size, num_classes=0), 224),
-    "visformer-micro": Variant(_micro, 32, resize=1, prompt_layer="3.1"),
+    "visformer-tiny": Variant(partial(_published, visformer.visformer_tiny), 224),
+    "visformer-tiny-84": Variant(partial(_published, visformer.visformer_tiny), 84, stem="fine"),
+    "visformer-small": Variant(partial(_published, visformer.visformer_small), 224),
+    "visformer-mini": Variant(partial(_dense, 192, (3, 2, 3)), 32, "fine", resize=1, prompt_layer="3.1"),
+    "visformer-micro": Variant(partial(_dense, 128, (1, 1, 2)), 32, "fine", resize=1, prompt_layer="3.1"),
 }
 
 
@@ -65,7 +77,7 @@ class Visformer(Backbone):
         variant = VARIANTS[settings.backbone]
         self.preprocessing = Preprocessing(size=settings.image_size or variant.size, resize=variant.resize)
         self.default_entry = variant.prompt_layer
-        net = variant.build(self.preprocessing.size)
+        net = variant.build(self.preprocessing.size, (settings.stem or variant.stem) == "fine")
         self.width = net.num_features
         self.patches = net.pos_embed3[0, 0].numel()
 

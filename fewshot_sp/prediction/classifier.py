@@ -17,6 +17,7 @@ from episodes.names import ImageClass
 from episodes.progress import progress
 from episodes.store import decoding_threads
 from fewshot_sp.config import ModelSettings
+from fewshot_sp.evaluation.features import prompts_for, tail_features
 from fewshot_sp.learner import Learner
 from fewshot_sp.models import Network
 from fewshot_sp.models.backbone import read_blueprint
@@ -72,18 +73,18 @@ class Classifier(nn.Module):
         if len(classes) < 2:
             raise UserError("A classifier needs examples of at least two classes.")
         text, network = learner.class_vectors(classes), learner.network.to(runtime.device)
-        plain, prompted, done = [], [], 0
-        for crops in _batches(images, network, runtime, "Reading the support images", len(targets)):
-            if fault := next((each for each in crops if isinstance(each, UserError)), None):
-                raise fault
-            own = targets[done : (done := done + len(crops))]
-            with runtime.autocast():
-                tokens = network.trunk(_stacked(crops, network, runtime))
-                plain.append(network.tail(tokens))
-                prompted.append(
-                    plain[-1] if text is None else network.tail(tokens, text[own].to(runtime.device))
-                )
-        support = Support(torch.cat(plain).cpu(), torch.cat(prompted).cpu(), targets, text)
+
+        def tokens() -> Iterator[Tensor]:
+            for crops in _batches(images, network, runtime, "Reading the support images", len(targets)):
+                if fault := next((each for each in crops if isinstance(each, UserError)), None):
+                    raise fault
+                with runtime.autocast():
+                    batch = network.trunk(_stacked(crops, network, runtime))
+                yield batch
+
+        prompts = prompts_for(None if text is None else text.to(runtime.device))
+        features = tail_features(network, runtime, tokens(), targets, prompts).cpu()
+        support = Support(features[0], features[-1], targets, text)
         decision, held_out = fit_decision(support, learner.head)
         network.prompt = network.support_tail = None  # Their work is in the prototypes now.
         return cls(network, decision, labels), held_out

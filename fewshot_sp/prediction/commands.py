@@ -11,7 +11,7 @@ import torch
 
 from episodes.cache import replacing
 from episodes.dataset import open_dataset
-from episodes.errors import UserError
+from episodes.errors import UserError, require_suffix
 from episodes.image_set import ImageSet
 from episodes.settings import DataSettings
 from episodes.sources.folders import image_files, walk
@@ -40,7 +40,7 @@ def predict(
     """One row for each image. `source` names the classifier, as `find_classifier` takes it."""
     if not images and not save:
         raise UserError("Name some images to label, or a file to --save the classifier in.")
-    _require_suffix(out, ".csv", "--out")
+    require_suffix(out, "--out", ".csv")
     if save and Path(save).exists():
         Classifier.load(save)  # Only another classifier may be replaced.
     paths, runtime = list(_files(images)), Runtime.choose(device)
@@ -57,7 +57,7 @@ def predict(
 
 def export(*, out: str | Path, device: str = "auto", **source: Where) -> Result:
     """One ONNX file: uint8 squares in, probabilities and familiarity out, the rest as metadata."""
-    _require_suffix(out, ".onnx", "--out")
+    require_suffix(out, "--out", ".onnx")
     if not find_spec("onnxscript"):
         raise UserError("Exporting needs the `onnx` extra: pip install onnx onnxscript")
     classifier, support = find_classifier(Runtime.choose(device), **source)
@@ -172,8 +172,3 @@ def _files(images: Sequence[str | Path]) -> Iterator[str]:
             yield from found
         else:
             raise UserError(f"{given} holds no images.")
-
-
-def _require_suffix(path: Where, suffix: str, option: str) -> None:
-    if path and Path(path).suffix.lower() != suffix:
-        raise UserError(f"{option} takes a {suffix} file, not {path}.")

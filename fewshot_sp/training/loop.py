@@ -1,6 +1,5 @@
 """The training loop: steps, validation, and checkpoints to resume from."""
 
-import io
 import logging
 import math
 import signal
@@ -13,11 +12,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from episodes.cache import replacing
 from episodes.errors import UserError
 from episodes.progress import progress
 from fewshot_sp.models.weights import State, read_torch_file, snapshot
 from fewshot_sp.runs import Stage
+from fewshot_sp.training.checkpoints import Checkpoints, random_state, restore_random_state
 from fewshot_sp.training.metrics import MetricsLog
 from fewshot_sp.training.objective import Objective
 
@@ -44,32 +43,41 @@ class Trainer:
         stage: Stage | None,
         validate: Callable[[], float] | None,
     ) -> None:
-        self.objective, self.model, self.stage, self.validate = objective, model, stage, validate
-        self.settings = objective.settings
-        self.steps = objective.steps
+        self.objective, self.model, self.validate = objective, model, validate
+        self.settings, self.steps, self.team = objective.settings, objective.steps, objective.team
         self.optimizers = objective.optimizers()
         self.full_rates = [group["lr"] for group in self._groups()]
         self.progress = Progress()
-        self.metrics = MetricsLog()
+        self.checkpoints = Checkpoints(stage.checkpoint) if stage else None
         if stage and stage.checkpoint.is_file():
-            self._resume(stage)
+            self._resume(read_torch_file(stage.checkpoint))
+        self.team.agree(
+            self.progress.step, "The processes found different checkpoints. Share the run's folder."
+        )
+        self.metrics = MetricsLog(stage.path if stage else None, self.progress.step)
+        self.loss = self.team.averaging(objective)
 
     def run(self, max_steps: int | None = None) -> Progress:
         """Trains to the end, or until `max_steps` steps are done in all. The result has the weights."""
         last = min(self.steps, max_steps or self.steps)
         bar = progress(range(self.progress.step, last), "Training", initial=self.progress.step, total=last)
         with _deferred_interrupts() as interrupted, bar, closing(self.metrics):
-            for step in bar:
+            for _ in bar:
                 self.step()
-                if (step + 1) % self.objective.steps_per_epoch == 0:
+                if ends_epoch := self.progress.step % self.objective.steps_per_epoch == 0:
                     bar.clear()
                     self._end_epoch()
-                if interrupted.is_set():
+                is_due = bool(
+                    self.team.rank == 0 and self.checkpoints and self.checkpoints.are_due(ends_epoch)
+                )
+                must_stop, is_due = self.team.any(interrupted.is_set(), is_due)
+                if must_stop or is_due or self.progress.step == last:
                     self._save()
+                if must_stop:
                     raise KeyboardInterrupt
         if self.progress.step == self.steps:
             return self.progress
-        self._save()
+        self.team.copy_buffers(self.objective)
         # These weights compete for now, but not in the checkpoint: a resumed run must match an unbroken one.
         return self._with_best(self.progress, self.validate() if self.validate else None)
 
@@ -77,7 +85,7 @@ class Trainer:
         factor = self.objective.rate_factor(self.progress.step)
         for group, rate in zip(self._groups(), self.full_rates, strict=True):
             group["lr"] = rate * factor
-        loss = self.objective.loss(self.progress.step)
+        loss = self.loss(self.progress.step)
         loss.backward()
         for optimizer in self.optimizers:
             optimizer.step()
@@ -93,15 +101,14 @@ class Trainer:
         metrics: dict[str, float] = {"epoch": epoch, "step": self.progress.step}
         metrics["loss"] = self._finite_loss() / self.objective.steps_per_epoch
         self.progress.epoch_loss = 0.0
+        self.team.copy_buffers(self.objective)
         self.objective.end_epoch(epochs - epoch)
         if self.validate and (epoch % self.settings.validate_every == 0 or epoch == epochs):
             metrics["val_accuracy"] = self.validate()
         if "val_accuracy" in metrics or epoch == epochs:
             self.progress = self._with_best(self.progress, metrics.get("val_accuracy"))
         self.progress.history.append(metrics)
-        if self.stage:
-            self._save()
-            self.metrics.add(self.stage.path, self.progress.history, epochs)
+        self.team.lead(lambda: self.metrics.add(self.progress.history, epochs))
 
     def _with_best(self, state: Progress, accuracy: float | None) -> Progress:
         best = state.kept_accuracy
@@ -110,7 +117,10 @@ class Trainer:
         return replace(state, kept=snapshot(self.model), kept_step=state.step, kept_accuracy=accuracy)
 
     def _finite_loss(self) -> float:
-        if not math.isfinite(loss := float(self.progress.epoch_loss)):
+        """The last step can ruin the weights, though its own loss was finite."""
+        loss = self.team.mean(float(self.progress.epoch_loss))
+        size = torch.nn.utils.get_total_norm(list(self.objective.parameters()), math.inf).item()
+        if not math.isfinite(loss + size):
             raise UserError(
                 f"The loss is no longer finite at step {self.progress.step}; any earlier checkpoint is kept. "
                 "Lower the learning rate, or try --set precision=fp32."
@@ -118,23 +128,21 @@ class Trainer:
         return loss
 
     def _save(self) -> None:
-        if self.stage is None:
-            return
-        checkpoint = {
-            "progress": vars(self.progress) | {"epoch_loss": self._finite_loss()},
-            "objective": self.objective.state_dict(),
-            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
-        }
-        torch.save(checkpoint, content := io.BytesIO())  # Writing it ourselves makes a full disk an OSError.
-        with replacing(self.stage.checkpoint) as temporary:
-            temporary.write_bytes(content.getbuffer())
+        if checkpoints := self.checkpoints:
+            content = {
+                "progress": vars(self.progress) | {"epoch_loss": self._finite_loss()},
+                "objective": self.objective.state_dict(),
+                "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+                "random": random_state(),
+            }
+            self.team.lead(lambda: checkpoints.save(content))
 
-    def _resume(self, stage: Stage) -> None:
-        checkpoint = read_torch_file(stage.checkpoint)
+    def _resume(self, checkpoint: dict[str, Any]) -> None:
         self.progress = Progress(**checkpoint["progress"])
         self.objective.load_state_dict(checkpoint["objective"])
         for optimizer, state in zip(self.optimizers, checkpoint["optimizers"], strict=True):
             optimizer.load_state_dict(state)
+        restore_random_state(checkpoint.get("random", {}))
         log.info("Resuming at step %d of %d.", self.progress.step, self.steps)
 
 

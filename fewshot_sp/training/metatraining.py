@@ -10,28 +10,27 @@ from torch.optim import Optimizer
 
 from episodes.augment.draws import beside
 from episodes.image_set import ImageSet
-from episodes.loader import Loader
+from episodes.loader import Loader, Part
 from episodes.sampler import Episodes, sample_episodes
 from fewshot_sp.config import MetatrainSettings
 from fewshot_sp.evaluation.features import Embedder, TrunkCache
 from fewshot_sp.heads.prototype import METRICS
 from fewshot_sp.learner import Learner
 from fewshot_sp.runtime import Runtime
-from fewshot_sp.training.objective import Objective
+from fewshot_sp.training.objective import NetworkObjective
 from fewshot_sp.training.optimizers import adamw
 
 _PROBE_STEPS = 4
 
 
-class Metatraining(Objective):
+class Metatraining(NetworkObjective):
     """The published recipe: every weight is tuned, on freshly augmented images."""
 
     settings: MetatrainSettings
 
     def __init__(self, learner: Learner, images: ImageSet, runtime: Runtime) -> None:
-        super().__init__()
-        self.learner, self.images, self.runtime = learner, images, runtime
-        self.settings, self.seed = learner.config.metatrain, learner.config.seed
+        super().__init__(learner, images, runtime)
+        self.settings = learner.config.metatrain
         self.ways = min(self.settings.ways, len(images.classes))
         per_step = self.settings.episodes_per_step * self.ways * (self.settings.shots + self.settings.queries)
         self.steps_per_epoch = self.settings.steps_per_epoch or max(1, len(images) // per_step)
@@ -40,15 +39,21 @@ class Metatraining(Objective):
 
     def prepare(self) -> None:
         self.loader = Loader(self.images, self.learner.network.preprocessing, self.runtime.device)
+        self.network_pass = self.learner.network.episode
 
     def tuned_layers(self) -> Iterator[nn.Parameter]:
         return self.learner.network.backbone.parameters()
 
-    def features(self, indices: Tensor, text: Tensor | None, seed: list[int]) -> Tensor:
-        images = self.loader.random(indices, self.settings.augment, seed)
-        self.learner.network.train(torch.is_grad_enabled())  # A probe must not move BatchNorm's statistics.
+    def features(
+        self, episodes: Episodes, text: Tensor | None, asked: np.ndarray, seed: list[int]
+    ) -> tuple[Tensor, Tensor]:
+        """Of every support image, and of the queries at the places `asked`."""
+        network, augment = self.learner.network, self.settings.augment
+        support = self.loader.random(episodes.support.flatten(), augment, [*seed, 1])
+        query = self.loader.random(episodes.query.flatten(), augment, [*seed, 2], asked)
+        network.train(torch.is_grad_enabled())  # A probe must not move BatchNorm's statistics.
         with self.runtime.autocast():
-            return self.learner.network(images, text)
+            return (self.network_pass if network.training else network.episode)(support, text, query)
 
     def optimizers(self) -> list[Optimizer]:
         settings, prompt, text = self.settings, self.learner.network.prompt, self.learner.text
@@ -64,17 +69,15 @@ class Metatraining(Objective):
         ]
         return [adamw(groups, settings.weight_decay)]
 
-    def loss(self, step: int) -> Tensor:
+    def forward(self, step: int) -> Tensor:
         text = self.learner.text
         return self._episode_loss([self.seed, step]) + (text.loss(step) if text else 0)
 
     def end_epoch(self, epochs_left: int) -> None:
         @torch.no_grad()
         def probe_loss() -> float:
-            return (
-                sum(self._episode_loss([self.seed, step]).item() for step in range(_PROBE_STEPS))
-                / _PROBE_STEPS
-            )
+            losses = [self._episode_loss([self.seed, step]).item() for step in range(_PROBE_STEPS)]
+            return self.team.mean(sum(losses) / _PROBE_STEPS)
 
         if self.learner.text:
             self.learner.text.end_epoch(epochs_left, probe_loss)
@@ -82,13 +85,15 @@ class Metatraining(Objective):
     def _episode_loss(self, seed: list[int]) -> Tensor:
         shape = (self.ways, self.settings.shots, self.settings.queries, self.settings.episodes_per_step)
         episodes = sample_episodes(self.images, *shape, seed)
-        support = self.features(episodes.support.flatten(), self._support_text(episodes), [*seed, 1])
-        query = self.features(episodes.query.flatten(), None, [*seed, 2])
+        # Processes divide the queries. Each embeds the few support images, so no feature is exchanged.
+        weight = self.team.weight(episodes.query.shape[1])
+        asked = np.arange(episodes.query.numel()).reshape(episodes.query.shape)[:, self.team.share]
+        support, query = self.features(episodes, self._support_text(episodes), asked.ravel(), seed)
         logits = METRICS[self.settings.metric](
-            support.unflatten(0, episodes.support.shape), query.unflatten(0, episodes.query.shape)
+            support.unflatten(0, episodes.support.shape), query.unflatten(0, asked.shape)
         )
-        answers = beside(logits, episodes.answers.numpy())
-        return F.cross_entropy(logits.mT / self.settings.temperature, answers)
+        answers = beside(logits, episodes.answers.numpy()[:, self.team.share])
+        return weight * F.cross_entropy(logits.mT / self.settings.temperature, answers)
 
     def _support_text(self, episodes: Episodes) -> Tensor | None:
         if self.learner.text is None:
@@ -110,7 +115,7 @@ class CachedMetatraining(Metatraining):
 
         embedder = Embedder(network, self.images, self.runtime, settings.augment, self.seed)
         self.cache = TrunkCache(embedder, settings.cached_views)
-        self.plain = None
+        self.network_pass, self.plain = network.tail, None
         if settings.tune != "tail":  # Nothing that a query passes through changes.
             everything = torch.arange(len(self.images))
             self.plain = torch.cat(
@@ -122,10 +127,17 @@ class CachedMetatraining(Metatraining):
         layers = network.tail_layers if self.settings.tune == "tail" else network.support_tail
         return layers.parameters() if layers else iter(())
 
-    def features(self, indices: Tensor, text: Tensor | None, seed: list[int]) -> Tensor:
-        views = np.random.default_rng(seed).integers(self.settings.cached_views, size=len(indices))
-        rows = beside(self.cache.tokens, views * len(self.images) + indices.numpy())
-        if text is None and self.plain is not None:
-            return self.plain[rows]
+    def features(
+        self, episodes: Episodes, text: Tensor | None, asked: np.ndarray, seed: list[int]
+    ) -> tuple[Tensor, Tensor]:
+        shown = self._rows(episodes.support, [*seed, 1], slice(None))
+        queried = self._rows(episodes.query, [*seed, 2], asked)
+        tail = self.network_pass if torch.is_grad_enabled() else self.learner.network.tail
         with self.runtime.autocast():
-            return self.learner.network.tail(self.cache.tokens[rows], text)
+            support = tail(self.cache.tokens[shown], text)
+            return support, tail(self.cache.tokens[queried]) if self.plain is None else self.plain[queried]
+
+    def _rows(self, indices: Tensor, seed: list[int], part: Part) -> Tensor:
+        """Of the cache, for a random view of each image."""
+        views = np.random.default_rng(seed).integers(self.settings.cached_views, size=indices.numel())
+        return beside(self.cache.tokens, (views * len(self.images) + indices.numpy().ravel())[part])

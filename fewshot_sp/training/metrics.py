@@ -6,20 +6,25 @@ from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 
-from fewshot_sp.runs import write_text
+from fewshot_sp.runs import METRICS_FILE, write_text
 
 log = logging.getLogger(__name__)
 
 
 class MetricsLog:
-    def __init__(self) -> None:
+    def __init__(self, folder: Path | None, resumed_at: int) -> None:
+        self.folder, self.resumed_at = folder, resumed_at
         self.writer: SummaryWriter | None = None
 
-    def add(self, folder: Path, history: list[dict[str, float]], epochs: int) -> None:
-        """Records the last entry of `history`. The file is written whole, so resuming repeats no line."""
+    def add(self, history: list[dict[str, float]], epochs: int) -> None:
+        """Records the last entry of `history`. Epochs that are trained again after a kill appear once."""
+        if self.folder is None:
+            return
         metrics = history[-1]
-        write_text(folder / "metrics.jsonl", "".join(json.dumps(each) + "\n" for each in history))
-        self.writer = self.writer or SummaryWriter(folder / "tensorboard")
+        write_text(self.folder / METRICS_FILE, "".join(json.dumps(each) + "\n" for each in history))
+        self.writer = self.writer or SummaryWriter(
+            self.folder / "tensorboard", purge_step=self.resumed_at + 1
+        )
         for name in metrics.keys() - {"epoch", "step"}:
             self.writer.add_scalar(name, metrics[name], metrics["step"])
         self.writer.flush()

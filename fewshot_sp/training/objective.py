@@ -1,12 +1,21 @@
 """What the training loop asks of a task."""
 
+import logging
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from episodes.image_set import ImageSet
 from fewshot_sp.config import TrainingSettings
+from fewshot_sp.learner import Learner
+from fewshot_sp.runtime import Runtime
+from fewshot_sp.team import Team
+
+log = logging.getLogger(__name__)
 
 
 class Objective(nn.Module, ABC):
@@ -14,12 +23,14 @@ class Objective(nn.Module, ABC):
 
     settings: TrainingSettings
     steps_per_epoch: int
+    team = Team()
 
     @abstractmethod
     def optimizers(self) -> list[Optimizer]: ...
 
     @abstractmethod
-    def loss(self, step: int) -> Tensor: ...
+    def forward(self, step: int) -> Tensor:
+        """The loss of this process's share of the step's batch."""
 
     @property
     def steps(self) -> int:
@@ -36,3 +47,21 @@ class Objective(nn.Module, ABC):
 
     def end_epoch(self, epochs_left: int) -> None:
         """Called before validation."""
+
+
+class NetworkObjective(Objective):
+    """Trains a learner's network on one set of images."""
+
+    network_pass: Callable[..., Any]  # Tensors in and out, of fixed shapes, so that it can be compiled.
+
+    def __init__(self, learner: Learner, images: ImageSet, runtime: Runtime) -> None:
+        super().__init__()
+        self.learner, self.images, self.runtime = learner, images, runtime
+        self.team, self.seed = runtime.team, learner.config.seed
+
+    def speed_up(self, max_steps: int | None = None) -> None:
+        """Spends time now, where enough steps are to come."""
+        wanted, steps = self.learner.config.compile, min(self.steps, max_steps or self.steps)
+        if wanted or (wanted is None and self.runtime.compiling_pays(steps)):
+            log.info("Compiling the network, which makes the first steps slow.")
+            self.network_pass = self.runtime.compiled(self.network_pass)

@@ -1,5 +1,6 @@
 """Optimisers."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -30,13 +31,25 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
+            # Matrices of one shape go together, since a GPU's time here is in launching kernels.
+            alike = defaultdict(list)
             for weight in group["params"]:
-                state = self.state[weight]
-                if not state:
-                    state["velocity"] = torch.zeros_like(weight)
-                state["velocity"].lerp_(weight.grad, 1 - group["momentum"])
-                ahead = weight.grad.lerp(state["velocity"], group["momentum"]).flatten(1)
-                update = zeropower_via_newtonschulz(ahead, 5, _NEWTON_SCHULZ, dtype=self.dtype)
-                tallness = max(1, ahead.shape[0] / ahead.shape[1])
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(update.reshape(weight.shape), alpha=-group["lr"] * tallness**0.5)
+                alike[weight.shape].append(weight)
+            for weights in alike.values():
+                self._update(weights, group["lr"], group["weight_decay"], group["momentum"])
+
+    def _update(self, weights: list[Any], lr: float, weight_decay: float, momentum: float) -> None:
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["velocity"] = torch.zeros_like(weight)
+        gradients, velocities = (
+            [each.grad for each in weights],
+            [self.state[each]["velocity"] for each in weights],
+        )
+        torch._foreach_lerp_(velocities, gradients, 1 - momentum)
+        ahead = torch.stack(torch._foreach_lerp(gradients, velocities, momentum))
+        matrices = ahead.flatten(2)
+        updates = zeropower_via_newtonschulz(matrices, 5, _NEWTON_SCHULZ, dtype=self.dtype)
+        tallness = max(1, matrices.shape[1] / matrices.shape[2])
+        torch._foreach_mul_(weights, 1 - lr * weight_decay)
+        torch._foreach_add_(weights, updates.float().reshape(ahead.shape).unbind(), alpha=-lr * tallness**0.5)

@@ -14,17 +14,16 @@ from episodes.loader import Loader
 from fewshot_sp.config import PretrainSettings
 from fewshot_sp.learner import Learner
 from fewshot_sp.runtime import Runtime
-from fewshot_sp.training.objective import Objective
+from fewshot_sp.training.objective import NetworkObjective
 from fewshot_sp.training.optimizers import Muon, adamw
 
 
-class Pretraining(Objective):
+class Pretraining(NetworkObjective):
     settings: PretrainSettings
 
     def __init__(self, learner: Learner, images: ImageSet, runtime: Runtime) -> None:
-        super().__init__()
-        self.learner, self.images, self.runtime = learner, images, runtime
-        self.settings, self.seed = learner.config.pretrain, learner.config.seed
+        super().__init__(learner, images, runtime)
+        self.settings, self.network_pass = learner.config.pretrain, learner.network.forward
         self.classifier = nn.Linear(learner.network.width, len(images.classes))
         nn.init.trunc_normal_(self.classifier.weight, std=0.02)
         nn.init.zeros_(self.classifier.bias)
@@ -47,15 +46,16 @@ class Pretraining(Objective):
         dtype = torch.bfloat16 if self.runtime.precision == "bf16" else torch.float32
         return [adamw([(others, lr)], decay), Muon(matrices, muon_lr, decay, dtype)]
 
-    def loss(self, step: int) -> Tensor:
+    def forward(self, step: int) -> Tensor:
         epoch, number = divmod(step, self.steps_per_epoch)
         indices = np.tile(self.order(epoch)[number * self.distinct :][: self.distinct], self.settings.repeats)
-        batch = self.loader.random(torch.from_numpy(indices), self.settings.augment, [self.seed, step])
+        share, weight = self.team.share, self.team.weight(len(indices))
+        batch = self.loader.random(torch.from_numpy(indices), self.settings.augment, [self.seed, step], share)
         self.train()
         with self.runtime.autocast():
-            features = self.learner.network(batch)
-        labels = beside(batch, self.images.labels[indices])
-        return F.cross_entropy(
+            features = self.network_pass(batch)
+        labels = beside(batch, self.images.labels[indices[share]])
+        return weight * F.cross_entropy(
             self.classifier(features), labels, label_smoothing=self.settings.label_smoothing
         )
 

@@ -3,6 +3,7 @@
 import functools
 import logging
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from episodes.benchmarks import benchmarks
 from episodes.cache import digest
 from episodes.dataset import Dataset, open_dataset
 from episodes.errors import UserError, some
+from episodes.image_set import ImageSet
 from episodes.settings import Split
 from fewshot_sp.config import Config
 from fewshot_sp.config_files import to_flat
@@ -25,7 +27,7 @@ from fewshot_sp.runtime import Runtime
 from fewshot_sp.seen import merged, seen_in
 from fewshot_sp.training.loop import Trainer
 from fewshot_sp.training.metatraining import CachedMetatraining, Metatraining
-from fewshot_sp.training.objective import Objective
+from fewshot_sp.training.objective import NetworkObjective
 from fewshot_sp.training.pretraining import Pretraining
 from fewshot_sp.training.start import Start
 from fewshot_sp.training.validation import Validator
@@ -64,54 +66,83 @@ def train_stage(
     learner = start.learner(resolved, dataset, with_text=is_meta)
     record = _record(learner, start, dataset, validate)
 
-    with folder.writing():
-        if overwrite:
-            folder.discard(stage)
-        if stage.started:
-            _require_same(stage, resolved, record)
-        if stage.finished:
-            log.info("%s is already trained. Pass --overwrite to train it again.", stage.path)
-            return read_json(stage.path / "summary.json")
-        stage.start(resolved, record)
+    team = runtime.team
+    team.agree(
+        (record, resolved.model_dump(exclude={"data"})),
+        "The processes see different settings, images or weights. Give all the same command and run folder.",
+    )
 
-        frozen_trunk = is_meta and resolved.metatrain.tune != "backbone"
-        kind = CachedMetatraining if frozen_trunk else Metatraining if is_meta else Pretraining
-        log.info("Training on %s, with %s in %s.", dataset.title, runtime.device, runtime.precision)
-        torch.manual_seed(resolved.seed)
-        objective: Objective = kind(learner, dataset.splits["train"], runtime)
-        validator = None
-        if validate:
-            shape = _validation_shape(resolved, is_meta)
-            validator = Validator(learner, dataset.splits["val"], runtime, *shape, frozen_trunk)
-        trainer = Trainer(objective, learner, stage, validator)
-        progress = trainer.run(max_steps)
+    with ExitStack() as lock:
 
-        summary = {
-            "run": str(folder.path),
-            "stage": name,
-            "dataset": dataset.title,
-            "steps": progress.step,
-            "finished": progress.step == trainer.steps,
-            "kept_epoch": -(-progress.kept_step // objective.steps_per_epoch),
-            "val_accuracy": progress.kept_accuracy,
-        }
-        assert progress.kept
-        learner.load_state_dict(progress.kept)
-        if validator and resolved.validation.align:
-            learner.head = align(
-                learner,
-                _base_classes(learner, objective, dataset, runtime),
-                (validator.images, validator.embed),
-            )
-        write_json(stage.path / "summary.json", summary)
-        learner.save(stage)
-        if summary["finished"]:
-            stage.checkpoint.unlink()
+        def begin() -> dict[str, Any] | None:
+            lock.enter_context(folder.writing())
+            return _begin(folder, stage, resolved, record, overwrite)
+
+        if summary := team.lead(begin):
+            return summary
+        log.info("Training on %s, with %s.", dataset.title, runtime)
+        summary = {"run": str(folder.path), "stage": name, "dataset": dataset.title}
+        summary |= _train(learner, dataset, stage, runtime, max_steps, validate)
+        team.lead(lambda: _finish(learner, stage, summary))
         return summary
 
 
 pretrain = functools.partial(train_stage, "pretrain")
 metatrain = functools.partial(train_stage, "metatrain")
+
+
+def new_objective(name: str, learner: Learner, images: ImageSet, runtime: Runtime) -> NetworkObjective:
+    torch.manual_seed(learner.config.seed)
+    if name == "pretrain":
+        return Pretraining(learner, images, runtime)
+    kind = Metatraining if learner.config.metatrain.tune == "backbone" else CachedMetatraining
+    return kind(learner, images, runtime)
+
+
+def _begin(
+    run: Run, stage: Stage, config: Config, record: StageRecord, overwrite: bool
+) -> dict[str, Any] | None:
+    """The stage's summary, if there is nothing left to do."""
+    if overwrite:
+        run.discard(stage)
+    if stage.started:
+        _require_same(stage, config, record)
+    if stage.finished:
+        log.info("%s is already trained. Pass --overwrite to train it again.", stage.path)
+        return read_json(stage.summary)
+    stage.start(config, record)
+    return None
+
+
+def _train(
+    learner: Learner, dataset: Dataset, stage: Stage, runtime: Runtime, max_steps: int | None, validate: bool
+) -> dict[str, Any]:
+    """Leaves `learner` with the kept weights and their head."""
+    objective = new_objective(stage.path.name, learner, dataset.splits["train"], runtime)
+    objective.speed_up(max_steps)
+    validator = None
+    if validate:
+        shape = _validation_shape(learner.config, isinstance(objective, Metatraining))
+        frozen_trunk = isinstance(objective, CachedMetatraining)
+        validator = Validator(learner, dataset.splits["val"], runtime, *shape, frozen_trunk)
+    progress = Trainer(objective, learner, stage, validator).run(max_steps)
+    assert progress.kept
+    learner.load_state_dict(progress.kept)
+    if validator and learner.config.validation.align:
+        learner.head = align(learner, _base_classes(objective), (validator.images, validator.embed))
+    return {
+        "steps": progress.step,
+        "finished": progress.step == objective.steps,
+        "kept_epoch": -(-progress.kept_step // objective.steps_per_epoch),
+        "val_accuracy": progress.kept_accuracy,
+    }
+
+
+def _finish(learner: Learner, stage: Stage, summary: dict[str, Any]) -> None:
+    write_json(stage.summary, summary)
+    learner.save(stage)
+    if summary["finished"]:
+        stage.checkpoint.unlink()
 
 
 def _with_class_split(config: Config, dataset: Dataset) -> Config:
@@ -122,11 +153,11 @@ def _with_class_split(config: Config, dataset: Dataset) -> Config:
     return updated(config, {"data.classes": classes})
 
 
-def _base_classes(learner: Learner, objective: Objective, dataset: Dataset, runtime: Runtime) -> Embedded:
+def _base_classes(objective: NetworkObjective) -> Embedded:
     if isinstance(objective, CachedMetatraining):
         return objective.images, objective.cache
-    images = dataset.splits["train"].capped(learner.config.metatrain.cached_images)
-    return images, Embedder(learner.network, images, runtime)
+    images = objective.images.capped(objective.learner.config.metatrain.cached_images)
+    return images, Embedder(objective.learner.network, images, objective.runtime)
 
 
 def _validation_shape(config: Config, is_meta: bool) -> tuple[int, int]:

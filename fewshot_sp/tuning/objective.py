@@ -53,7 +53,7 @@ class PromptTuning(Objective):
     def rate_factor(self, step: int) -> float:
         return _WARMUP_LR / self.tune.lr if step < self.steps_per_epoch else super().rate_factor(step)
 
-    def loss(self, step: int) -> Tensor:
+    def forward(self, step: int) -> Tensor:
         epoch, number = divmod(step, self.steps_per_epoch)
         batch = self._order([self.seed, epoch])[number * self.batch_size :][: self.batch_size]
         logits = self.classifier.train()(self.features(batch, step))

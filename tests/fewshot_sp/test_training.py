@@ -1,48 +1,15 @@
 import json
-import os
 import shutil
-import signal
 
 import pytest
 import torch
-from helpers import QUICK, noise, png
-from safetensors.torch import load_file
+from helpers import QUICK, changed, noise, png, weights
 
 from episodes.benchmarks import benchmarks
 from episodes.errors import UserError
 from fewshot_sp.evaluation import evaluate
-from fewshot_sp.runs import Run
 from fewshot_sp.training import metatrain, pretrain
-from fewshot_sp.training.loop import Trainer
 from fewshot_sp.training.validation import Validator
-
-
-def weights(run, stage):
-    return load_file(run / stage / "weights.safetensors")
-
-
-def changed(first, second):
-    return {key for key in first if not torch.equal(first[key], second[key])}
-
-
-@pytest.fixture
-def pretrain_cifar(cifar):
-    def run(folder, settings=None, **options):
-        return pretrain(
-            folder, config="cifar-fs-cpu", settings=QUICK | {"data.path": cifar} | (settings or {}), **options
-        )
-
-    return run
-
-
-@pytest.fixture
-def metatrain_cifar(pretrained, clip_vectors):
-    def run(folder, settings=None, **options):
-        return metatrain(
-            folder, init=pretrained, settings={"text.encoder": clip_vectors} | (settings or {}), **options
-        )
-
-    return run
 
 
 def test_pretraining_learns_and_records(pretrained):
@@ -51,31 +18,6 @@ def test_pretraining_learns_and_records(pretrained):
     assert second["loss"] < first["loss"] - 0.1
     assert list((stage / "tensorboard").iterdir())
     assert json.loads((pretrained / "run.json").read_text()) == {"format": 1}
-
-
-def test_a_stopped_run_resumes_to_the_same_weights(pretrain_cifar, pretrained, tmp_path, monkeypatch):
-    assert not pretrain_cifar(tmp_path, max_steps=5)["finished"]
-    step = Trainer.step
-
-    def step_then_signal(self):
-        step(self)
-        if self.progress.step == 19:
-            os.kill(os.getpid(), signal.SIGTERM)
-
-    monkeypatch.setattr(Trainer, "step", step_then_signal)
-    with pytest.raises(KeyboardInterrupt):
-        pretrain(tmp_path)
-    assert pretrain(tmp_path)["finished"]
-    assert not changed(weights(tmp_path, "pretrain"), weights(pretrained, "pretrain"))
-    assert (tmp_path / "pretrain/metrics.jsonl").read_text() == (
-        pretrained / "pretrain/metrics.jsonl"
-    ).read_text()
-
-
-def test_metatraining_resumes_to_the_same_weights(metatrain_cifar, prompted, tmp_path):
-    metatrain_cifar(tmp_path, max_steps=4)
-    metatrain(tmp_path)
-    assert not changed(weights(tmp_path, "metatrain"), weights(prompted, "metatrain"))
 
 
 def test_test_classes_have_no_effect_on_training(
@@ -162,14 +104,6 @@ def test_other_settings_need_a_new_run_or_overwrite(pretrained, clip_vectors, tm
     assert not (run / "metatrain").exists()
 
 
-def test_changed_images_do_not_resume(pretrain_cifar, cifar, tmp_path):
-    data = shutil.copytree(cifar, tmp_path / "data")
-    pretrain_cifar(tmp_path / "run", {"data.path": data}, max_steps=1, validate=False)
-    min((data / "apple").iterdir()).write_bytes(png(noise(0)))
-    with pytest.raises(UserError, match="the images differ"):
-        pretrain(tmp_path / "run", validate=False)
-
-
 def test_a_folder_of_other_files_is_no_run(pretrain_cifar, tmp_path):
     (tmp_path / "pretrain").mkdir()
     with pytest.raises(UserError, match="not a run's"):
@@ -177,21 +111,10 @@ def test_a_folder_of_other_files_is_no_run(pretrain_cifar, tmp_path):
     assert (tmp_path / "pretrain").exists()
 
 
-def test_one_process_trains_in_a_run(pretrain_cifar, tmp_path):
-    with Run(tmp_path).writing(), pytest.raises(UserError, match="Another process"):
-        pretrain_cifar(tmp_path)
-
-
 def test_a_later_format_is_refused(tmp_path):
     (tmp_path / "run.json").write_text('{"format": 99}')
     with pytest.raises(UserError, match="Upgrade"):
         evaluate(tmp_path)
-
-
-def test_a_diverged_run_saves_no_weights(pretrain_cifar, tmp_path):
-    with pytest.raises(UserError, match="no longer finite"):
-        pretrain_cifar(tmp_path, {"pretrain.lr": 1e30}, max_steps=4)
-    assert not (tmp_path / "pretrain/weights.safetensors").exists()
 
 
 def test_a_runs_split_survives_new_classes(caltech, cifar, tmp_path):

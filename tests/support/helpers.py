@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 from episodes.dataset import open_dataset
 from episodes.settings import DataSettings
@@ -81,3 +83,11 @@ def options(settings):
 
 def installed_fsp(*arguments, cwd=None):
     return subprocess.run([FSP, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+
+
+def weights(run, stage):
+    return load_file(run / stage / "weights.safetensors")
+
+
+def changed(first, second):
+    return {key for key in first if not torch.equal(first[key], second[key])}
