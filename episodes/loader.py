@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ from torch import Tensor
 from episodes.augment import augment_crops
 from episodes.augment.crops import centre_boxes, random_boxes, resize_boxes
 from episodes.augment.draws import Draw, batch_draws, beside, image_draws
+from episodes.decoding import ImageLike, as_image
+from episodes.errors import UserError
 from episodes.image_set import ImageSet
 from episodes.jpeg_batches import JpegBatches
 from episodes.settings import Augmentation, Preprocessing
@@ -89,8 +92,12 @@ def crop_photo(photo: Image.Image, box: np.ndarray, preprocessing: Preprocessing
     return np.asarray(photo.resize((preprocessing.size,) * 2, resample, tuple(box * (photo.size * 2))))
 
 
-def centre_crop(photo: Image.Image, preprocessing: Preprocessing) -> Tensor:
+def centre_crop(image: ImageLike, preprocessing: Preprocessing) -> Tensor:
     """(size, size, 3) uint8, for an image that is in no store."""
+    try:
+        photo = as_image(image, 2 * preprocessing.size)
+    except UserError as error:
+        raise UserError(f"{image}: {error}") if isinstance(image, str | Path) else error from None
     [box] = centre_boxes(np.array([photo.size[::-1]]), preprocessing)
     return torch.tensor(crop_photo(photo, box, preprocessing))
 

@@ -10,6 +10,7 @@ Ways = Annotated[int, Field(ge=2, le=1000)]
 Shots = Annotated[int, Field(ge=1, le=1000)]
 EpisodeCount = Annotated[int, Field(ge=2, le=100_000)]
 Views = Annotated[int, Field(ge=1, le=100)]
+Template = Annotated[str, Field(pattern=r"\{\}")]
 
 BUILT_IN_BACKBONES = (
     "visformer-tiny",
@@ -40,7 +41,7 @@ class PromptSettings(Settings):
 class TextSettings(Settings):
     encoder: str = "clip"
     model: str | None = None
-    template: Annotated[str, Field(pattern=r"\{\}")] = "A photo of {}"
+    template: Template = "A photo of {}"
     ensemble: bool = False
     definitions: Literal["none", "own", "ancestors"] = "none"
     length: PositiveFloat | None = None
@@ -109,6 +110,7 @@ class TuneSettings(Settings):
     ] = "cpkp"
     form: Literal["shr", "spe"] = "shr"
     backbone: str | None = None
+    template: Template | None = None
     shots: Shots = 2
     seeds: Annotated[int, Field(ge=1, le=100)] = 3
     split: Literal["val", "test"] = "test"

@@ -58,6 +58,14 @@ def parse_yaml(text: str, where: object) -> Any:
         raise UserError(f"{where} is not valid YAML: {error}") from None
 
 
+def parse_setting(assignment: str) -> tuple[str, Any]:
+    key, equals, value = assignment.partition("=")
+    if not equals:
+        raise UserError(f'--set takes KEY=VALUE, such as pretrain.epochs=10, not "{assignment}".')
+    is_template = key.endswith("template")  # Its braces are not YAML's.
+    return key.strip(), value if is_template else parse_yaml(value, f"--set {key}")
+
+
 def read_config(name: str | Path, children: tuple[Path, ...] = ()) -> Flat:
     """The settings of a named config or a file, over those of the one that it `extends`."""
     folder = children[-1].parent if children else Path()

@@ -5,11 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from fewshot_sp.evaluation import evaluate
+from fewshot_sp.runs import Run, find_stage
 from fewshot_sp.training import metatrain, pretrain
+
+DEMO_RUN = "runs/demo"
 
 
 def demo(
-    run: str | Path = "runs/demo",
+    run: str | Path = DEMO_RUN,
     *,
     settings: Mapping[str, Any] | None = None,
     device: str = "auto",
@@ -22,3 +25,12 @@ def demo(
         names: evaluate(run, settings={"test.names": names}, device=device)
         for names in ("true", "none", "shuffled")
     }
+
+
+def run_or_demo(run: str | Path | None = None) -> Path:
+    """That run, or else the demo's, which is trained if need be."""
+    if run:
+        find_stage(run, latest=True)
+    elif not Run(DEMO_RUN).metatrain.finished:
+        demo()
+    return Path(run or DEMO_RUN).expanduser()

@@ -36,9 +36,9 @@ def inspect_data(
 
 
 def _save_sheet(dataset: Dataset, config: Config, path: Path) -> None:
-    from episodes.contact_sheet import contact_sheet
     from episodes.sampler import sample_episodes
-    from fewshot_sp.figures import save_figure
+    from fewshot_sp.figures.sheet import contact_sheet
+    from fewshot_sp.figures.style import save_figure
 
     images = max(dataset.splits.values(), key=len)
     if str(path.resolve()) in images.store.origins:

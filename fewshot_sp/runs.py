@@ -26,7 +26,6 @@ from fewshot_sp.seen import SeenClass
 FORMAT = 1
 DEFAULT_RUN = "runs/default"
 STAGES = ("pretrain", "metatrain")
-METRICS_FILE = "metrics.jsonl"
 
 
 class StageRecord(Settings):
@@ -57,6 +56,10 @@ class Stage:
         return self.path / "summary.json"
 
     @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
     def started(self) -> bool:
         return (self.path / "record.json").is_file()
 
@@ -72,6 +75,12 @@ class Stage:
             return StageRecord.model_validate(read_json(self.path / "record.json"))
         except ValidationError as error:
             raise UserError(f"{self.path / 'record.json'} is damaged: {first_line(error)}.") from None
+
+    def history(self) -> list[dict[str, float]]:
+        try:
+            return [json.loads(line) for line in read_text(self.metrics).splitlines() if line.strip()]
+        except ValueError as error:
+            raise UserError(f"{self.metrics} is damaged: {first_line(error)}.") from None
 
     def start(self, config: Config, record: StageRecord) -> None:
         write_text(self.path / "config.yaml", to_yaml(config))
@@ -134,14 +143,18 @@ class Run:
                 shutil.rmtree((self.path / name).rename(self._discarded))
 
 
-def find_stage(path: str | Path, latest: bool) -> Stage:
-    """The stage that `path` names: its own folder, or a run's latest or earliest."""
+def find_stages(path: str | Path) -> list[Stage]:
+    """A run's stages, or the one whose own folder `path` is."""
     path = Path(path).expanduser()
     if path.name in STAGES and Stage(path).started and Run(path.parent).exists:
-        return Stage(path).require_weights()
+        return [Stage(path)]
     if not (stages := Run(path).stages):
         raise UserError(f"{path} holds no trained model. Run `fsp pretrain` first, or name another run.")
-    return stages[-1 if latest else 0].require_weights()
+    return stages
+
+
+def find_stage(path: str | Path, latest: bool) -> Stage:
+    return find_stages(path)[-1 if latest else 0].require_weights()
 
 
 def versions() -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from episodes.errors import UserError
 from fewshot_sp.cli import reports
-from fewshot_sp.config_files import parse_yaml
+from fewshot_sp.config_files import parse_setting
 
 Result = dict[str, Any]
 
@@ -31,7 +31,7 @@ _SHARED = ("pretrain", "metatrain", "test", "compare", "demo")
 
 def run_command(name: str, arguments: dict[str, Any]) -> tuple[Result, str]:
     """The result, and the same in words."""
-    settings = dict(map(_setting, arguments.pop("set", [])))
+    settings = dict(map(parse_setting, arguments.pop("set", [])))
     settings |= {key: arguments.pop(key) for key in list(arguments) if "." in key or key == "seed"}
     target, report = _COMMANDS[name]
     function = pkgutil.resolve_name(target)
@@ -58,11 +58,3 @@ def _processes(name: str) -> AbstractContextManager[object]:
 
 def is_one_of_many() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ and os.environ["WORLD_SIZE"] != "1"
-
-
-def _setting(assignment: str) -> tuple[str, Any]:
-    key, equals, value = assignment.partition("=")
-    if not equals:
-        raise UserError(f'--set takes KEY=VALUE, such as pretrain.epochs=10, not "{assignment}".')
-    is_template = key.endswith("template")  # Its braces are not YAML's.
-    return key.strip(), value if is_template else parse_yaml(value, f"--set {key}")

@@ -1,6 +1,8 @@
 """The command line's options. One whose destination has a dot is shorthand for --set of that key."""
 
 import argparse
+import functools
+from typing import Any
 
 from fewshot_sp import __version__
 
@@ -12,12 +14,7 @@ def build_parser() -> Parser:
     parser.add_argument("--version", action="version", version=f"fewshot-sp {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, seed: str = "seed") -> Parser:
-        sub = commands.add_parser(
-            name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
-        )
-        _common(sub, seed)
-        return sub
+    command = functools.partial(_command, commands)
 
     demo = command("demo", "train and test on synthetic images, in a few minutes")
     demo.add_argument("--run", metavar="DIR", help="the run directory (default: runs/demo)")
@@ -41,7 +38,15 @@ def build_parser() -> Parser:
     _compare(command("compare", "set runs side by side on identical episodes", seed="test.seed"))
     _predict(command("predict", "label images from a few examples of each class"))
     _export(command("export", "write a classifier as one ONNX file"))
-    _plot(command("plot", "draw what a knowledge prompt has learnt"))
+    _plot(commands.add_parser("plot", help="draw features, attention, curves, mistakes or knowledge"))
+    return parser
+
+
+def _command(commands: Any, name: str, summary: str, seed: str = "seed") -> Parser:
+    parser = commands.add_parser(
+        name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
+    )
+    _common(parser, seed)
     return parser
 
 
@@ -85,9 +90,13 @@ def _images(parser: Parser) -> None:
     add("--class-names", dest="data.class_names", metavar="FILE", help="a table of class, name, description")
 
 
+def _run(parser: Parser) -> None:
+    parser.add_argument("--run", metavar="DIR", help="the run directory (default: runs/default)")
+
+
 def _model(parser: Parser) -> None:
+    _run(parser)
     add = parser.add_argument
-    add("--run", metavar="DIR", help="the run directory (default: runs/default)")
     add("--init", metavar="RUN|CHECKPOINT", help="take weights from another run or the authors' checkpoint")
     add("--backbone", dest="model.backbone", metavar="NAME", help="a built-in one, or a pretrained model")
 
@@ -103,9 +112,17 @@ def _text(parser: Parser) -> None:
     add("--text-model", dest="text.model", metavar="ID|PATH", help="the encoder's hub id or local path")
 
 
+def _ways(parser: Parser, section: str) -> None:
+    parser.add_argument("--ways", dest=f"{section}.ways", type=int, metavar="N", help="classes in an episode")
+
+
 def _episode_shape(parser: Parser, section: str) -> None:
+    _ways(parser, section)
+    _examples(parser, section)
+
+
+def _examples(parser: Parser, section: str) -> None:
     add = parser.add_argument
-    add("--ways", dest=f"{section}.ways", type=int, metavar="N", help="classes in an episode")
     add("--shots", dest=f"{section}.shots", type=int, metavar="K", help="support images a class")
     add("--queries", dest=f"{section}.queries", type=int, metavar="Q", help="queries a class")
 
@@ -134,11 +151,10 @@ def _test(parser: Parser) -> None:
     add("--features-from", metavar="FILE.npz", help="use these features")
 
 
-def _protocol(parser: Parser) -> None:
+def _unseen_classes(parser: Parser) -> None:
     _images(parser)
-    _episode_shape(parser, "test")
+    _ways(parser, "test")
     add = parser.add_argument
-    add("--episodes", dest="test.episodes", type=int, metavar="E", help="how many (default: 2000)")
     add("--split", dest="test.split", choices=["val", "test"], help="which classes (default: test)")
     add(
         "--names",
@@ -146,6 +162,13 @@ def _protocol(parser: Parser) -> None:
         choices=["true", "none", "shuffled", "only"],
         help="the controls for text",
     )
+
+
+def _protocol(parser: Parser) -> None:
+    _unseen_classes(parser)
+    _examples(parser, "test")
+    add = parser.add_argument
+    add("--episodes", dest="test.episodes", type=int, metavar="E", help="how many (default: 2000)")
     heads = "aligned, prototype, logistic, simpleshot, ridge, euclidean, or your own package:Name"
     add("--head", dest="test.head", metavar="NAME", help=heads)
     add("--transductive", dest="test.transductive", choices=["tim", "pt-map"], help="label queries together")
@@ -203,12 +226,41 @@ def _export(parser: Parser) -> None:
 
 
 def _plot(parser: Parser) -> None:
-    add = parser.add_argument
-    add("kind", choices=["knowledge"])
-    add("--run", metavar="DIR", help="a run trained with cpkp, or one of `fsp tune`'s result folders")
+    kinds = parser.add_subparsers(dest="kind", required=True, metavar="KIND")
+
+    def kind(name: str, summary: str, seed: str = "test.seed") -> Parser:
+        sub = _command(kinds, name, summary, seed)
+        _run(sub)
+        sub.add_argument("--out", metavar="FILE", help=f"PNG, SVG or PDF (default: {name}.png)")
+        return sub
+
+    _unseen_classes(kind("tsne", "where plain and prompted support images fall among the queries"))
+
+    attention = kind("attention", "what the network attends to in an image, under each class's name")
+    _images(attention)
+    add = attention.add_argument
+    add("images", nargs="*", metavar="IMAGE", help="your own (default: some of unseen classes)")
+    add("--class", dest="names", action="append", metavar="NAME", help="a name to prompt with; repeat it")
+    add(
+        "--map",
+        choices=["attention", "emphasis"],
+        help="attention weights (default), or the prompt's Grad-CAM",
+    )
+
+    curves = kind("curves", "loss and validation accuracy, epoch by epoch", "seed")
+    curves.add_argument("--against", metavar="DIR", help="another run, to draw on the same axes")
+
+    _protocol(kind("confusion", "which classes a test takes for which"))
+
+    episode = kind("episode", "one episode of a test, with its mistakes")
+    _protocol(episode)
+    episode.add_argument("--number", type=_positive, metavar="N", help="which episode (default: 1)")
+
+    add = kind(
+        "knowledge", "what CPKP learnt, in a run or a result folder of `fsp tune`", "seed"
+    ).add_argument
     add("--against", metavar="DIR", help="another, whose feature correlation is drawn beside this one's")
     add("--class", dest="image_class", metavar="NAME", help="whose subgraph to draw")
-    add("--out", metavar="FILE", help="PNG, SVG or PDF (default: knowledge.png)")
 
 
 def _positive(text: str) -> int:

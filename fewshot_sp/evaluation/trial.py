@@ -1,7 +1,10 @@
 """A model with its head and the unseen classes that it may be scored on. Tests and figures start here."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -59,6 +62,16 @@ class Trial:
             lambda: subject.fitted_head(learner, dataset, runtime),
         )
         return cls(subject, learner, runtime, *_unseen(dataset, test, learner), name, head)
+
+    @classmethod
+    def of_run(
+        cls, run: str | Path, settings: Mapping[str, Any] | None, device: str, draws_episodes: bool = True
+    ) -> "Trial":
+        return cls.prepare(Subject.find(run, None, None, settings or {}), None, device, draws_episodes)
+
+    def description(self, episodes: Episodes) -> str:
+        _, ways, shots = episodes.support.shape
+        return f"{self.title}, {self.test.split} classes, {ways}-way {shots}-shot"
 
     @property
     def test(self) -> TestSettings:

@@ -21,3 +21,12 @@ def definitions(
         else []
         for match in match_and_report(graph, settings, classes)
     ]
+
+
+def descriptions(settings: KnowledgeSettings, classes: Sequence[ImageClass]) -> list[str]:
+    """Each class's own, or else its entity's."""
+    matches = match_and_report(load_graph(settings.graph), settings, classes)
+    return [
+        each.description or (match.entity.description if match.entity else "")
+        for each, match in zip(classes, matches, strict=True)
+    ]

@@ -37,6 +37,7 @@ class Backbone(nn.Module):
     width: int
     preprocessing: Preprocessing
     patches: int | None = None  # How many tokens an image ends as; None if a prompt cannot be a token.
+    leading_tokens = 0  # Of those, the class token and registers, which come first.
     blueprint: Blueprint | None = None  # Only backbones that saw outside data have one.
 
     def pool(self, tokens: Tensor) -> Tensor:

@@ -26,7 +26,8 @@ class Pretrained(Backbone):
         if isinstance(net, VisionTransformer):
             layers = [Call(self._embed), *net.blocks, net.norm]
             self.entries = {str(block): (1 + block, net.embed_dim) for block in range(len(net.blocks))}
-            self.patches = net.patch_embed.num_patches + net.num_prefix_tokens
+            self.leading_tokens = net.num_prefix_tokens
+            self.patches = net.patch_embed.num_patches + self.leading_tokens
             self.width = net.num_classes or net.embed_dim
         elif isinstance(net, ResNet):
             layers = [

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from episodes.decoding import ImageLike, as_image
+from episodes.decoding import ImageLike
 from episodes.errors import UserError, first_line
 from episodes.loader import centre_crop, normalised
 from episodes.names import ImageClass
@@ -143,9 +143,9 @@ def _batches(
 ) -> Iterator[list[Tensor | UserError]]:
     def crop(image: ImageLike) -> Tensor | UserError:
         try:
-            return centre_crop(as_image(image, 2 * network.preprocessing.size), network.preprocessing)
+            return centre_crop(image, network.preprocessing)
         except UserError as error:
-            return UserError(f"{image}: {error}") if isinstance(image, str | Path) else error
+            return error
 
     remaining = iter(progress(images, description, total=count, unit="image"))
     while batch := list(itertools.islice(remaining, runtime.batch_size(network.preprocessing.size))):

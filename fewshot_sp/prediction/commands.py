@@ -103,7 +103,7 @@ def find_classifier(
     dataset = open_dataset(settings, all_test=True)
     dataset.check({"test": 1})
     images = dataset.pooled()
-    names = [each.name or each.id for each in images.classes]
+    names = [each.label for each in images.classes]
     labels = [
         name if names.count(name) == 1 else each.id for name, each in zip(names, images.classes, strict=True)
     ]

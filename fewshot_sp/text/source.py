@@ -103,4 +103,4 @@ class FixedText(TextSource):
 
 
 def vector_key(image_class: ImageClass) -> str:
-    return _DESCRIBED.join(filter(None, [image_class.name or image_class.id, image_class.description]))
+    return _DESCRIBED.join(filter(None, [image_class.label, image_class.description]))

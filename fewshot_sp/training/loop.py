@@ -54,7 +54,7 @@ class Trainer:
         self.team.agree(
             self.progress.step, "The processes found different checkpoints. Share the run's folder."
         )
-        self.metrics = MetricsLog(stage.path if stage else None, self.progress.step)
+        self.metrics = MetricsLog(stage, self.progress.step)
         self.loss = self.team.averaging(objective)
 
     def run(self, max_steps: int | None = None) -> Progress:

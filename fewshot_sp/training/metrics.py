@@ -2,28 +2,27 @@
 
 import json
 import logging
-from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 
-from fewshot_sp.runs import METRICS_FILE, write_text
+from fewshot_sp.runs import Stage, write_text
 
 log = logging.getLogger(__name__)
 
 
 class MetricsLog:
-    def __init__(self, folder: Path | None, resumed_at: int) -> None:
-        self.folder, self.resumed_at = folder, resumed_at
+    def __init__(self, stage: Stage | None, resumed_at: int) -> None:
+        self.stage, self.resumed_at = stage, resumed_at
         self.writer: SummaryWriter | None = None
 
     def add(self, history: list[dict[str, float]], epochs: int) -> None:
         """Records the last entry of `history`. Epochs that are trained again after a kill appear once."""
-        if self.folder is None:
+        if self.stage is None:
             return
         metrics = history[-1]
-        write_text(self.folder / METRICS_FILE, "".join(json.dumps(each) + "\n" for each in history))
+        write_text(self.stage.metrics, "".join(json.dumps(each) + "\n" for each in history))
         self.writer = self.writer or SummaryWriter(
-            self.folder / "tensorboard", purge_step=self.resumed_at + 1
+            self.stage.path / "tensorboard", purge_step=self.resumed_at + 1
         )
         for name in metrics.keys() - {"epoch", "step"}:
             self.writer.add_scalar(name, metrics[name], metrics["step"])

@@ -16,7 +16,7 @@ from episodes.errors import UserError, some
 from episodes.image_set import ImageSet
 from episodes.settings import Split
 from fewshot_sp.config import Config
-from fewshot_sp.config_files import to_flat
+from fewshot_sp.config_files import Flat, to_flat
 from fewshot_sp.evaluation.alignment import Embedded, align
 from fewshot_sp.evaluation.features import Embedder
 from fewshot_sp.learner import Learner
@@ -194,13 +194,14 @@ def _record(learner: Learner, start: Start, dataset: Dataset, validate: bool) ->
     )
 
 
+def stage_settings(name: str, config: Config) -> Flat:
+    return {key: value for key, value in to_flat(config).items() if key.startswith(_DEPENDS_ON[name])}
+
+
 def _require_same(stage: Stage, config: Config, record: StageRecord) -> None:
-    now, then, earlier = to_flat(config), to_flat(stage.config()), stage.record()
-    changes = [
-        f"{key} was {then[key]}, not {value}"
-        for key, value in now.items()
-        if key.startswith(_DEPENDS_ON[stage.path.name]) and value != then[key]
-    ]
+    now, then = (stage_settings(stage.path.name, each) for each in (config, stage.config()))
+    earlier = stage.record()
+    changes = [f"{key} was {then[key]}, not {value}" for key, value in now.items() if value != then[key]]
     others = {
         "data_fingerprint": "the images differ",
         "init_digest": "the starting weights differ",

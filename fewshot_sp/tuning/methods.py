@@ -13,6 +13,7 @@ from fewshot_sp.config import Config
 from fewshot_sp.evaluation.features import Embedder, FeatureCache
 from fewshot_sp.heads import logistic
 from fewshot_sp.knowledge import KnowledgeBase, KnowledgeText
+from fewshot_sp.knowledge.definitions import descriptions
 from fewshot_sp.models import Network
 from fewshot_sp.recipes import updated
 from fewshot_sp.runtime import Runtime
@@ -61,8 +62,7 @@ class Methods:
                 "zero-shot needs CLIP for both images and text: other pairs share no space untrained."
             )
         require_names(self.classes)
-        sentences = [template.format(each.name) for each in self.classes for template in TEMPLATES]
-        vectors = F.normalize(torch.from_numpy(encode_sentences(self.text_model, sentences)))
+        vectors = F.normalize(torch.from_numpy(encode_sentences(self.text_model, self._sentences())))
         weights = F.normalize(vectors.unflatten(0, (len(self.classes), -1)).mean(dim=1)).to(
             self.runtime.device
         )
@@ -97,6 +97,17 @@ class Methods:
         )
         Trainer(objective, classifier, None, None).run(max_steps)
         return classifier.eval()
+
+    def _sentences(self) -> list[str]:
+        """Class by class, one for each template."""
+        templates = [template] if (template := self.config.tune.template) else TEMPLATES
+        defined = any("{definition}" in each for each in templates)
+        meanings = descriptions(self.config.knowledge, self.classes) if defined else [""] * len(self.classes)
+        return [
+            each.name.join(part.replace("{definition}", meaning) for part in template.split("{}"))
+            for each, meaning in zip(self.classes, meanings, strict=True)
+            for template in templates
+        ]
 
     @property
     def _views(self) -> range:

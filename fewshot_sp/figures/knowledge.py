@@ -1,50 +1,30 @@
-"""`fsp plot`: what a knowledge prompt has learnt, drawn from the explanations that training saved."""
+"""What a knowledge prompt has learnt, drawn from the explanations that training saved."""
 
 import itertools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from episodes.errors import UserError, some
 from episodes.names import canonical
-from fewshot_sp.runs import DEFAULT_RUN, read_json
+from fewshot_sp.figures.style import COLOURS, MARKERS, page_figure, styled, wrapped
+from fewshot_sp.runs import read_json
 
 Explanation = dict[str, Any]
 
-_COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"]  # Okabe and Ito's
-_EDGES_A_TYPE = 4
+_EDGES_A_TYPE = 3
 _TOKENS_SHOWN = 16
 
 
-def plot(
-    kind: str = "knowledge",
-    *,
-    run: str | Path = DEFAULT_RUN,
-    against: str | Path | None = None,
-    image_class: str | None = None,
-    out: str | Path | None = None,
-) -> dict[str, Any]:
-    path = Path(out or f"{kind}.png")
-    with rc_context({"text.parse_math": False, "font.size": 9}):
-        save_figure(knowledge_figure(run, against, image_class), path)
-    return {"out": str(path)}
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".jpg", ".pdf", ".svg"):
-        raise UserError(f"{path} must end in .png, .jpg, .pdf or .svg.")
-    figure.savefig(path, dpi=130)
-
-
+@styled
 def knowledge_figure(
     run: str | Path, against: str | Path | None = None, image_class: str | None = None
 ) -> Figure:
     explanation = _read(run)
-    figure = Figure(figsize=(10, 7), layout="constrained")
+    figure = page_figure(5.4)
     rows = figure.add_gridspec(2, 1)
     top, bottom = (figure.add_subfigure(rows[row]) for row in (0, 1))
     scores, subgraph = top.subplots(1, 2)
@@ -72,19 +52,21 @@ def _read(run: str | Path) -> Explanation:
 
 
 def _colours(relations: dict[str, Any]) -> dict[str, str]:
-    return dict(zip(relations, itertools.cycle(_COLOURS), strict=False))
+    return dict(zip(relations, itertools.cycle(COLOURS), strict=False))
 
 
 def _draw_scores(axes: Axes, relations: dict[str, Any]) -> None:
     axes.axhline(0, color="grey", linewidth=0.5)
-    for name, colour in _colours(relations).items():
+    for (name, colour), marker in zip(_colours(relations).items(), itertools.cycle(MARKERS)):
         if (relation := relations[name])["epochs"]:
             label, style = (name, "-") if relation["kept"] else (f"{name} (pruned)", "--")
-            axes.plot(relation["epochs"], relation["scores"], style, color=colour, marker=".", label=label)
+            axes.plot(
+                relation["epochs"], relation["scores"], style, color=colour, marker=marker, ms=3, label=label
+            )
     axes.set(title="Relation scores", xlabel="epoch", ylabel="rise in loss without the type")
     axes.locator_params(axis="x", integer=True)
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(frameon=False, ncols=2)
+        axes.legend(ncols=2, fontsize=7, loc="upper center", bbox_to_anchor=(0.5, -0.25))
 
 
 def _draw_subgraph(axes: Axes, explanation: Explanation, wanted: str | None) -> None:
@@ -101,10 +83,12 @@ def _draw_subgraph(axes: Axes, explanation: Explanation, wanted: str | None) -> 
     edges = [edge for _, group in by_type for edge in itertools.islice(group, _EDGES_A_TYPE)]
     colours = _colours(explanation["relations"])
     for height, edge in zip(np.linspace(1, -1, len(edges) + 2)[1:-1], edges, strict=True):
-        axes.plot([0, 0.7], [0, height], "--" if edge["pruned"] else "-", color=colours[edge["relation"]])
-        text = f" {edge['neighbour']} ({edge['relation']}{', pruned' * edge['pruned']})"
-        axes.text(0.7, height, text, va="center", color="grey" if edge["pruned"] else "black")
-    axes.text(-0.03, 0, (chosen["entity"] or chosen)["name"], ha="right", va="center", weight="bold")
+        axes.plot([0, 0.5], [0, height], "--" if edge["pruned"] else "-", color=colours[edge["relation"]])
+        text = f" {wrapped(edge['neighbour'], 22, lines=1)} ({edge['relation']}{', pruned' * edge['pruned']})"
+        axes.text(0.5, height, text, size=7, va="center", color="grey" if edge["pruned"] else "black")
+    axes.text(
+        -0.03, 0, wrapped((chosen["entity"] or chosen)["name"], 12), ha="right", va="center", weight="bold"
+    )
     axes.set(
         title=f"{chosen['name']}: {len(edges)} of {len(chosen['edges'])} edges",
         xlim=(-0.6, 2.4),
@@ -114,9 +98,12 @@ def _draw_subgraph(axes: Axes, explanation: Explanation, wanted: str | None) -> 
 
 
 def _draw_words(axes: Axes, words: list[list[str]]) -> None:
-    lines = [f"{number}.  {', '.join(nearest)}" for number, nearest in enumerate(words[:_TOKENS_SHOWN], 1)]
-    axes.text(0.05, 0.95, "\n".join(lines), va="top", linespacing=1.5, transform=axes.transAxes)
-    axes.set_title("Context tokens' nearest words")
+    lines = [
+        wrapped(f"{number}.  {', '.join(nearest)}", 40, lines=1)
+        for number, nearest in enumerate(words[:_TOKENS_SHOWN], 1)
+    ]
+    axes.text(0.05, 0.95, "\n".join(lines), va="top", size=7, linespacing=1.5, transform=axes.transAxes)
+    axes.set_title("Words nearest\nthe context tokens")
     axes.axis("off")
 
 

@@ -1,0 +1,42 @@
+"""`fsp plot`. Each `KIND_figure` returns a matplotlib figure, and is imported only when it is asked for."""
+
+import importlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from episodes.errors import UserError
+from fewshot_sp.figures.style import require_figure_path, save_figure
+from fewshot_sp.runs import DEFAULT_RUN
+
+_FROM_MODEL = ("tsne", "attention", "confusion", "episode")
+_FROM_RECORDS = ("curves", "knowledge")
+KINDS = (*_FROM_MODEL, *_FROM_RECORDS)
+
+
+def plot(
+    kind: str = "knowledge",
+    *,
+    run: str | Path = DEFAULT_RUN,
+    out: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    **options: Any,
+) -> dict[str, Any]:
+    """Draws one kind of figure, with its own `options`, and saves it."""
+    if kind not in KINDS:
+        raise UserError(f'There is no figure "{kind}". Choose from {", ".join(KINDS)}.')
+    if kind in _FROM_MODEL:
+        options |= {"settings": settings, "device": device}
+    elif set(settings or {}) - {"seed"}:
+        raise UserError(f"`fsp plot {kind}` has no settings to --set.")
+    path = require_figure_path(out or f"{kind}.png")
+    save_figure(__getattr__(f"{kind}_figure")(run, **options), path)
+    return {"out": str(path)}
+
+
+def __getattr__(name: str) -> Any:
+    kind = name.removesuffix("_figure")
+    if kind == name or kind not in KINDS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{kind}"), name)

@@ -1,0 +1,98 @@
+"""What the network attends to in an image, under each of several class names."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from episodes.decoding import ImageLike
+from episodes.errors import UserError
+from episodes.loader import centre_crop, normalised
+from episodes.names import ImageClass, readable
+from episodes.sampler import sample_episodes
+from fewshot_sp.evaluation.subject import Subject
+from fewshot_sp.evaluation.trial import Trial
+from fewshot_sp.figures.style import PAGE_WIDTH, page_figure, styled, wrapped
+from fewshot_sp.learner import Learner
+from fewshot_sp.models.attention import MAPS
+from fewshot_sp.runtime import Runtime
+
+_EXAMPLES = 3
+_MOST = 8
+_SHOWN_PIXELS = 224
+
+
+@styled
+def attention_figure(
+    run: str | Path,
+    images: Sequence[ImageLike] = (),
+    names: Sequence[str] = (),
+    *,
+    map: str = "attention",
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+) -> Figure:
+    """A row for each image and a column for each name. Without `images`, some of unseen classes are drawn."""
+    if images and not names:
+        raise UserError("Name what to look for in your images, as in --class dog --class ball.")
+    if max(len(images), len(names)) > _MOST:
+        raise UserError(f"An attention figure shows at most {_MOST} images and {_MOST} classes.")
+    subject, classes = (
+        Subject.find(run, None, None, settings or {}),
+        [ImageClass(each, readable(each)) for each in names],
+    )
+    if images:
+        assert subject.stage
+        learner = Learner.load(subject.stage).to(Runtime.choose(device).device)
+    else:
+        trial = Trial.prepare(subject, device=device, draws_episodes=False)
+        learner, unseen = trial.learner, trial.images
+        episode = sample_episodes(unseen, min(_EXAMPLES, len(unseen.classes)), 1, 0, 1, trial.test.seed)
+        images = [unseen.image(index) for index in episode.support.flatten().tolist()]
+        classes = classes or [unseen.classes[label] for label in episode.classes[0]]
+    maps = image_maps(learner, images, classes, map)
+
+    large = learner.network.preprocessing.model_copy(update={"size": _SHOWN_PIXELS})
+    titles = [
+        "Image",
+        *["No prompt"] * (maps.shape[1] - len(classes)),
+        *(f"“{each.label}”" for each in classes),
+    ]
+    side = min(1.4, (PAGE_WIDTH - 0.6) / len(titles))
+    figure = page_figure(0.4 + side * len(images), 0.6 + side * len(titles))
+    grid = figure.subplots(
+        len(images), len(titles), squeeze=False, subplot_kw={"xticks": [], "yticks": [], "frame_on": False}
+    )
+    for (first, *others), image, row in zip(grid, images, maps, strict=True):
+        first.imshow(pixels := centre_crop(image, large).numpy())
+        for axes, heat in zip(others, row, strict=True):
+            extent = axes.imshow(pixels.mean(axis=2), cmap="gray", vmin=0, vmax=255).get_extent()
+            overlay = axes.imshow(
+                heat / heat.max().clamp(min=1e-12),
+                cmap="inferno",
+                vmin=0,
+                vmax=1,
+                alpha=0.6,
+                interpolation="bicubic",
+                extent=extent,
+            )
+    for axes, title in zip(grid[0], titles, strict=True):
+        axes.set_title(wrapped(title, int(14 * side)))
+    figure.colorbar(overlay, ax=grid, aspect=4 + 10 * len(images), pad=0.01, label=f"{map} / its peak")
+    return figure
+
+
+def image_maps(
+    learner: Learner, images: Sequence[ImageLike], classes: Sequence[ImageClass], map: str = "attention"
+) -> Tensor:
+    """(images, prompts, height, width). Attention has a first map with no prompt."""
+    if map not in MAPS:
+        raise UserError(f'There is no map "{map}". Choose from {", ".join(MAPS)}.')
+    network, text = learner.network, learner.class_vectors(classes)
+    if text is None:
+        raise UserError("Attention maps need a model that uses text. Run `fsp metatrain` first.")
+    pixels = torch.stack([centre_crop(image, network.preprocessing) for image in images]).to(text.device)
+    return MAPS[map](network, normalised(pixels, network.preprocessing), text).cpu()

@@ -1,0 +1,57 @@
+"""An episode's images, a row for each class: its support, then its queries."""
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from episodes.errors import UserError
+from episodes.image_set import ImageSet
+from episodes.sampler import Episodes
+from fewshot_sp.figures.style import COLOURS, PAGE_WIDTH, page_figure, styled, wrapped
+
+_TILE_PIXELS = 128
+_MARGIN_INCHES = 0.95
+_GAP = 0.4  # Between support and queries, in tiles.
+_MOST_IMAGES = 5000
+
+
+@styled
+def contact_sheet(images: ImageSet, episodes: Episodes, guesses: Tensor | None = None) -> Figure:
+    """Of the first episode. A query whose guess is wrong is framed, above the number of the class guessed."""
+    support, query, answers = episodes.support[0], episodes.query[0], episodes.answers[0]
+    if support.numel() + len(query) > _MOST_IMAGES:
+        raise UserError(f"A picture shows at most {_MOST_IMAGES:,} images. Ask for a smaller episode.")
+    ways, shots = support.shape
+    columns, pitch = shots + _GAP + int(answers.bincount().max()), 1.1 if guesses is None else 1.4
+    tile = min(0.7, max(0.3, (PAGE_WIDTH - _MARGIN_INCHES) / columns))
+    figure = page_figure(0.55 + tile * pitch * ways, max(5, _MARGIN_INCHES + tile * columns))
+    axes = figure.add_subplot(xlim=(0, columns), ylim=(pitch * ways, 0), frameon=False)
+    names = [images.classes[label].label for label in episodes.classes[0]]
+    for way in range(ways):
+        for column, index in enumerate(support[way].tolist()):
+            _draw_tile(axes, images.image(index), column, pitch * way)
+        for column, place in enumerate((answers == way).nonzero()[:, 0].tolist()):
+            left = shots + _GAP + column
+            _draw_tile(axes, images.image(int(query[place])), left, pitch * way)
+            if guesses is not None and guesses[place] != way:
+                _mark_mistake(axes, left, pitch * way, f"→ {guesses[place] + 1}")
+    labels = [wrapped(name if guesses is None else f"{way}. {name}", 14) for way, name in enumerate(names, 1)]
+    axes.set_yticks([pitch * way + 0.5 for way in range(ways)], labels)
+    axes.set_xticks([shots / 2, (shots + _GAP + columns) / 2], ["support", "queries"])
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    return figure
+
+
+def _draw_tile(axes: Axes, image: Image.Image, left: float, top: float) -> None:
+    tile = ImageOps.pad(image, (_TILE_PIXELS, _TILE_PIXELS), color="white")
+    axes.imshow(tile, extent=(left + 0.05, left + 0.95, top + 0.95, top + 0.05))
+
+
+def _mark_mistake(axes: Axes, left: float, top: float, guess: str) -> None:
+    frame = Rectangle(
+        (left + 0.05, top + 0.05), 0.9, 0.9, fill=False, color=COLOURS[5], linewidth=2, clip_on=False
+    )
+    axes.add_patch(frame)
+    axes.text(left + 0.5, top + 1.03, guess, ha="center", va="top", size=7, weight="bold")

@@ -1,0 +1,83 @@
+"""Where plain and prompted support features fall among the queries of unseen classes."""
+
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from sklearn.manifold import TSNE
+from torch import Tensor
+
+from episodes.errors import UserError
+from episodes.sampler import sample_episodes
+from fewshot_sp.evaluation.trial import Trial
+from fewshot_sp.figures.style import COLOURS, MARKERS, page_figure, styled
+from fewshot_sp.heads import prototype
+
+_SUPPORTS = 5
+_QUERIES = 100
+_MAX_WAYS = 20
+
+
+@styled
+def tsne_figure(
+    run: str | Path, *, settings: Mapping[str, Any] | None = None, device: str = "auto"
+) -> Figure:
+    """One map, drawn twice: with the support images unprompted, and then prompted."""
+    trial = Trial.of_run(run, settings, device, draws_episodes=False)
+    images, test = trial.images, trial.test
+    if test.ways > _MAX_WAYS:
+        raise UserError(f"A t-SNE figure shows at most {_MAX_WAYS} --ways.")
+    fewest = int(images.counts.min())
+    shots = min(_SUPPORTS, max(1, fewest // 4))
+    episode = sample_episodes(images, test.ways, shots, max(1, min(_QUERIES, fewest - shots)), 1, test.seed)
+    features = trial.features(episode, views=1).gather(episode)
+    supports = {"Without a prompt": features.plain_support[0]}
+    if features.text is not None:
+        supports["With the class's name" if test.names != "shuffled" else "With another's name"] = (
+            features.support[0]
+        )
+
+    query, answers = features.query[0], episode.answers[0]
+    places = _embedded(torch.cat([query, *(each.flatten(0, 1) for each in supports.values())]), test.seed)
+    query_places = places[: len(query)].reshape(test.ways, -1, 2)
+    support_places = places[len(query) :].reshape(len(supports), test.ways, shots, 2)
+
+    figure = page_figure(3.6 + 0.15 * (test.ways // 5))
+    panels = figure.subplots(1, len(supports), sharex=True, sharey=True, squeeze=False)[0]
+    names = [images.classes[label].label for label in episode.classes[0]]
+    for axes, (title, support), shown in zip(panels, supports.items(), support_places, strict=True):
+        _draw(axes, query_places, shown)
+        axes.set_title(f"{title}: {_one_shot_accuracy(support, query, answers):.0f}% right at 1 shot")
+    handles = panels[0].collections[test.ways :]
+    figure.legend(handles, names, loc="outside lower center", ncols=min(5, test.ways), columnspacing=1)
+    figure.suptitle(f"{trial.title}, {test.split} classes: support images (large) among queries (small)")
+    return figure
+
+
+def _embedded(features: Tensor, seed: int) -> np.ndarray:
+    perplexity = min(30, (len(features) - 1) / 3)
+    return TSNE(perplexity=perplexity, metric="cosine", random_state=seed).fit_transform(
+        features.cpu().numpy()
+    )
+
+
+def _one_shot_accuracy(support: Tensor, query: Tensor, answers: Tensor) -> float:
+    """In the features' own space, which t-SNE distorts. Each support image serves in one episode."""
+    guesses = prototype(support.transpose(0, 1)[:, :, None], query[None]).argmax(dim=2).cpu()
+    return 100 * (guesses == answers).double().mean().item()
+
+
+def _draw(axes: Axes, queries: np.ndarray, supports: np.ndarray) -> None:
+    looks: list[tuple[np.ndarray, dict[str, Any]]] = [
+        (queries, {"s": 7, "alpha": 0.55, "linewidths": 0}),
+        (supports, {"s": 48, "edgecolors": "black", "linewidths": 0.8}),
+    ]
+    for classes, look in looks:
+        for points, colour, marker in zip(classes, itertools.cycle(COLOURS), itertools.cycle(MARKERS)):
+            axes.scatter(*points.T, color=colour, marker=marker, **look)
+    axes.set(xticks=[], yticks=[], frame_on=False)
