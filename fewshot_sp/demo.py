@@ -34,3 +34,12 @@ def run_or_demo(run: str | Path | None = None) -> Path:
     elif not Run(DEMO_RUN).metatrain.finished:
         demo()
     return Path(run or DEMO_RUN).expanduser()
+
+
+def with_knowledge(run: Path) -> Path:
+    """That run if its text is CPKP's, or else one beside it that is meta-trained with CPKP."""
+    if find_stage(run, latest=True).config().text.encoder == "cpkp":
+        return run
+    other = run.resolve().with_name(f"{run.resolve().name}-cpkp")
+    metatrain(other, init=run, settings={"text.encoder": "cpkp"})
+    return other

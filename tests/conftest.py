@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import json
 import shutil
@@ -83,6 +84,15 @@ def prompted(pretrained, clip_vectors, tmp_path_factory):
     run = tmp_path_factory.mktemp("prompted")
     metatrain(run, init=pretrained, settings={"text.encoder": clip_vectors})
     return run
+
+
+@pytest.fixture(scope="session")
+def demo_run(tmp_path_factory):
+    """All of `fsp demo`, in runs/demo under a folder of its own, with what it printed beside it."""
+    folder = tmp_path_factory.mktemp("demo")
+    with contextlib.chdir(folder), open("printed", "w") as file, contextlib.redirect_stdout(file):
+        assert main(["demo"]) == 0
+    return folder / "runs/demo"
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ Both sides get the same preprocessed features and settings. Needs `pip install e
 """
 
 import argparse
+import json
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -13,9 +14,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from easyfsl.methods import PTMAP, TIM, SimpleShot
+from easyfsl.utils import predict_embeddings
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from torchvision.datasets.folder import pil_loader
+from torchvision.transforms import Compose
 
 from fewshot_sp.heads import prototype, transductive
+
+from plain_recipe import TRANSFORMS, PlainNetwork
 
 
 class PreparedPTMAP(PTMAP):
@@ -70,8 +77,44 @@ def study(saved: Path, episodes: int) -> None:
         print(f"| {name} | {accuracy:.2f} | {their_accuracy:.2f} | {speeds} |")
 
 
+@torch.no_grad()
+def seconds_from_images(saved: Path, device: str) -> float:
+    """A whole test by easyfsl's quickest route, which embeds each image once. The weights are random."""
+    start = time.perf_counter()
+    with np.load(saved) as file:
+        indices, shown, asked = (torch.from_numpy(file[key]) for key in ("indices", "support", "query"))
+        paths = file["origins"][indices].tolist()
+    images: Any = _Files(paths)
+    embedded = predict_embeddings(DataLoader(images, 32), PlainNetwork(1).to(device).eval(), device)
+    features = torch.stack(embedded["embedding"].to_list()).to(device)
+    model, (_, ways, shots) = SimpleShot(), shown.shape
+    labels = torch.arange(ways, device=device).repeat_interleave(shots)
+    for support, query in zip(
+        *(torch.searchsorted(indices, each.flatten(1)) for each in (shown, asked)), strict=True
+    ):
+        model.process_support_set(features[support], labels)
+        model(features[query]).argmax(dim=1).cpu()
+    return time.perf_counter() - start
+
+
+class _Files(Dataset):
+    def __init__(self, paths: list[str]) -> None:
+        self.paths, self.transform = paths, Compose(TRANSFORMS["test"])
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.transform(pil_loader(self.paths[index])), 0
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("saved", type=Path)
     parser.add_argument("--episodes", type=int, default=200)
-    study(**vars(parser.parse_args()))
+    parser.add_argument("--from-images", metavar="DEVICE", help="time easyfsl's whole test instead")
+    options = parser.parse_args()
+    if options.from_images:
+        print(json.dumps({"call": seconds_from_images(options.saved, options.from_images)}))
+    else:
+        study(options.saved, options.episodes)

@@ -1,12 +1,12 @@
 """The speed baseline: timm's Visformer-T in fp32, per-image PIL transforms, each episode embedded afresh.
 
-Prints the mean seconds an episode, after one to warm up. `benchmark.py` runs it in a process of its own.
+Prints the mean seconds a step or an episode, after warming up. `benchmark.py` runs it.
 """
 
 import argparse
 import itertools
+import json
 import random
-import statistics
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 import timm
 import torch
 import torch.nn.functional as F
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
@@ -22,23 +23,38 @@ from episodes.settings import Preprocessing
 from fewshot_sp.config import PromptSettings
 from fewshot_sp.models.prompt import SemanticPrompt
 
-WAYS, QUERIES, TEXT_WIDTH, FEATURES = 5, 15, 512, 384
+BATCH, TEXT_WIDTH, FEATURES = 128, 512, 384
 PIXELS = Preprocessing(size=224)
+_CROP, _FLIP = transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()
+_TENSOR = [transforms.ToTensor(), transforms.Normalize(PIXELS.mean, PIXELS.std)]
 TRANSFORMS = {
-    "test": [transforms.Resize(246), transforms.CenterCrop(224)],
-    "metatrain": [
-        transforms.RandomResizedCrop(224),
-        transforms.ColorJitter(0.4, 0.4, 0.4),
-        transforms.RandomHorizontalFlip(),
+    # Two draws, each applied half the time, cost as much as one.
+    "pretrain": [
+        _CROP,
+        transforms.RandAugment(1),
+        *_TENSOR,
+        transforms.RandomErasing(1, (0.25, 0.25), (1, 1)),
     ],
+    "metatrain": [_CROP, transforms.ColorJitter(0.4, 0.4, 0.4), _FLIP, *_TENSOR],
+    "test": [transforms.Resize(246), transforms.CenterCrop(224), *_TENSOR],
+    "view": [_CROP, _FLIP, *_TENSOR],
 }
+
+Item = tuple[int, str]  # An image's index, and its transform.
+
+
+class Images(datasets.ImageFolder):
+    def __getitem__(self, item: Any) -> tuple[Tensor, int]:
+        image, label = super().__getitem__(item[0])
+        return transforms.Compose(TRANSFORMS[item[1]])(image), label
 
 
 class PlainNetwork(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, classes: int) -> None:
         super().__init__()
         self.net: Any = timm.create_model("visformer_tiny", num_classes=0)
         self.prompt = SemanticPrompt(PromptSettings(), TEXT_WIDTH, FEATURES)
+        self.classifier = nn.Linear(FEATURES, classes)
 
     def forward(self, images: Tensor, text: Tensor | None = None) -> Tensor:
         if text is None:
@@ -51,44 +67,75 @@ class PlainNetwork(nn.Module):
             return self.net(images)
 
 
-def one_shot_episodes(targets: list[int], count: int) -> Iterator[list[int]]:
+def batches(targets: list[int], options: argparse.Namespace) -> Iterator[list[Item]]:
+    """An episode goes class by class: each view of each support image, and then the queries."""
     classes = [list(indices) for _, indices in itertools.groupby(range(len(targets)), targets.__getitem__)]
-    for _ in range(count):
-        yield [
-            index for chosen in random.sample(classes, WAYS) for index in random.sample(chosen, 1 + QUERIES)
+    views = [options.task] + ["view"] * (options.views - 1)
+
+    def one_class(indices: list[int]) -> list[Item]:
+        drawn = random.sample(indices, options.shots + options.queries)
+        return [
+            *itertools.product(drawn[: options.shots], views),
+            *itertools.product(drawn[options.shots :], views[:1]),
         ]
 
+    for _ in range(options.warm_up + options.steps):
+        if options.task == "pretrain":
+            yield [(index, "pretrain") for index in random.choices(range(len(targets)), k=BATCH // 2)] * 2
+        else:
+            yield [item for indices in random.sample(classes, options.ways) for item in one_class(indices)]
 
-def seconds_per_episode(task: str, data: str, episodes: int, device: str, workers: int) -> float:
-    steps = [*TRANSFORMS[task], transforms.ToTensor(), transforms.Normalize(PIXELS.mean, PIXELS.std)]
-    images = datasets.ImageFolder(data, transforms.Compose(steps))
-    batches = list(one_shot_episodes(images.targets, 1 + episodes))
-    training = task == "metatrain"
-    network = PlainNetwork().to(device).train(training)
+
+def episode_loss(network: PlainNetwork, batch: Tensor, options: argparse.Namespace) -> Tensor:
+    ways, examples = options.ways, options.shots * options.views
+    shown, asked = (
+        each.flatten(0, 1) for each in batch.unflatten(0, (ways, -1)).tensor_split([examples], dim=1)
+    )
+    support, query = network(shown, batch.new_ones(len(shown), TEXT_WIDTH)), F.normalize(network(asked))
+    if options.task == "test" and options.shots > 1:
+        labels = torch.arange(ways).repeat_interleave(examples)
+        logits = torch.from_numpy(
+            LogisticRegression(max_iter=1000)
+            .fit(F.normalize(support).cpu(), labels)
+            .decision_function(query.cpu())
+        )
+    else:
+        logits = query @ F.normalize(support.unflatten(0, (ways, -1)).mean(dim=1)).T / 0.2
+    return F.cross_entropy(
+        logits, torch.arange(ways, device=logits.device).repeat_interleave(options.queries)
+    )
+
+
+def seconds_a_step(options: argparse.Namespace) -> float:
+    images, training = Images(options.data), options.task != "test"
+    network = PlainNetwork(len(images.classes)).to(options.device).train(training)
     optimizer = torch.optim.AdamW(network.parameters(), 1e-6)
-    text = torch.randn(WAYS, TEXT_WIDTH, device=device)
-    answers = torch.arange(WAYS, device=device).repeat_interleave(QUERIES)
-
+    sampler: Any = list(batches(images.targets, options))
     ends = []
     with torch.set_grad_enabled(training):
-        for batch, _ in DataLoader(images, batch_sampler=batches, num_workers=workers):
-            batch = batch.to(device).unflatten(0, (WAYS, -1))
-            support, query = network(batch[:, 0], text), network(batch[:, 1:].flatten(0, 1))
-            loss = F.cross_entropy(F.normalize(query) @ F.normalize(support).T / 0.2, answers)
+        for batch, labels in DataLoader(
+            images, batch_sampler=sampler, num_workers=options.workers, pin_memory=options.device != "cpu"
+        ):
+            batch = batch.to(options.device)
+            if options.task == "pretrain":
+                loss = F.cross_entropy(network.classifier(network(batch)), labels.to(options.device))
+            else:
+                loss = episode_loss(network, batch, options)
             if training:
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()
             loss.item()
             ends.append(time.perf_counter())
-    return statistics.mean(end - start for start, end in itertools.pairwise(ends))
+    return (ends[-1] - ends[options.warm_up - 1]) / options.steps
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=TRANSFORMS)
+    parser.add_argument("task", choices=["pretrain", "metatrain", "test"])
     parser.add_argument("data", help="class folders")
-    parser.add_argument("--episodes", type=int, default=4)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--workers", type=int, default=0)
-    print(seconds_per_episode(**vars(parser.parse_args())))
+    numbers = {"ways": 5, "shots": 1, "queries": 15, "views": 1, "steps": 3, "warm-up": 1, "workers": 0}
+    for name, default in numbers.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    print(json.dumps({"step": seconds_a_step(parser.parse_args())}))

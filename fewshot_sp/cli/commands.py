@@ -14,7 +14,7 @@ from fewshot_sp.config_files import parse_setting
 Result = dict[str, Any]
 
 # Named rather than imported, so that a command loads only the libraries that it needs.
-_COMMANDS: dict[str, tuple[str, Callable[[Result], str]]] = {
+COMMANDS: dict[str, tuple[str, Callable[[Result], str]]] = {
     "demo": ("fewshot_sp.demo:demo", reports.demo),
     "data": ("fewshot_sp.inspection:inspect_data", reports.data),
     "pretrain": ("fewshot_sp.training:pretrain", reports.training),
@@ -33,7 +33,7 @@ def run_command(name: str, arguments: dict[str, Any]) -> tuple[Result, str]:
     """The result, and the same in words."""
     settings = dict(map(parse_setting, arguments.pop("set", [])))
     settings |= {key: arguments.pop(key) for key in list(arguments) if "." in key or key == "seed"}
-    target, report = _COMMANDS[name]
+    target, report = COMMANDS[name]
     function = pkgutil.resolve_name(target)
     # The options that every command takes mean nothing to some.
     accepted = inspect.signature(function).parameters

@@ -66,12 +66,12 @@ def attention_figure(
     grid = figure.subplots(
         len(images), len(titles), squeeze=False, subplot_kw={"xticks": [], "yticks": [], "frame_on": False}
     )
-    for (first, *others), image, row in zip(grid, images, maps, strict=True):
+    for (first, *others), image, row in zip(grid, images, maps.numpy(), strict=True):
         first.imshow(pixels := centre_crop(image, large).numpy())
         for axes, heat in zip(others, row, strict=True):
             extent = axes.imshow(pixels.mean(axis=2), cmap="gray", vmin=0, vmax=255).get_extent()
             overlay = axes.imshow(
-                heat / heat.max().clamp(min=1e-12),
+                heat / (heat.max() or 1),
                 cmap="inferno",
                 vmin=0,
                 vmax=1,

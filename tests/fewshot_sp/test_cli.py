@@ -34,18 +34,6 @@ def test_quick_commands_do_not_import_torch(arguments, tmp_path):
     assert "torch" not in imported
 
 
-def test_the_demo_shows_that_names_help(tmp_path, capsys):
-    assert main(["demo", "--run", str(tmp_path)]) == 0
-    printed = capsys.readouterr().out
-    assert "synthetic" in printed
-    assert "cifar-fs-cpu" in printed
-    accuracy = {
-        result["names"]: result["accuracy"]
-        for result in (json.loads(file.read_text()) for file in (tmp_path / "metatrain/results").iterdir())
-    }
-    assert accuracy["true"] > max(accuracy["none"], accuracy["shuffled"]) + 4
-
-
 def test_with_no_data_named_it_says_that_it_uses_shapes(tmp_path, capsys):
     assert main(["pretrain", "--run", str(tmp_path), "--max-steps", "1", "--no-validate"]) == 0
     assert "uses `shapes`" in capsys.readouterr().err

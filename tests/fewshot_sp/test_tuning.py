@@ -9,7 +9,7 @@ from episodes.errors import UserError
 from fewshot_sp.config import ModelSettings
 from fewshot_sp.models import Network
 from fewshot_sp.models.weights import state_digest
-from fewshot_sp.tuning import protocol, tune
+from fewshot_sp.tuning import methods, protocol, tune
 from fewshot_sp.tuning.methods import Methods, published_epochs
 from fewshot_sp.tuning.task import Task
 
@@ -107,3 +107,13 @@ def test_any_image_encoder_pairs_with_a_sentence_encoder(fsp, photos, backbone, 
     assert result["accuracy"] >= 70
     assert result["std"] is not None
     assert "needs CLIP" in fsp("tune", *pair, "--method", "zero-shot", fails=True)
+
+
+def test_a_zero_shot_template_takes_the_name_and_its_definition(tune_photos, monkeypatch):
+    asked, encode = [], methods.encode_sentences
+    monkeypatch.setattr(
+        methods, "encode_sentences", lambda model, texts: asked.extend(texts) or encode(model, texts)
+    )
+    tune_photos({"tune.method": "zero-shot", "tune.template": "{}: {definition}"})
+    assert len(asked) == 5
+    assert asked[2].startswith("ant: social insect")
