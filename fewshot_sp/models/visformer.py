@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from episodes.settings import Preprocessing
 from fewshot_sp.config import ModelSettings
-from fewshot_sp.models.backbone import Backbone
+from fewshot_sp.models.backbone import Backbone, Call
 from fewshot_sp.models.convnets import conv_norm
 
 
@@ -84,6 +84,8 @@ class Visformer(Backbone):
         layers: OrderedDict[str, nn.Module] = OrderedDict(
             stem=net.stem, embed1=_Embed(net.patch_embed1, net.pos_embed1), stage1=net.stage1
         )
+        for block in net.stage1:
+            block.mlp.act1 = block.mlp.act2 = Call(_gelu_on_maps)
         self.entries = {}
         for stage in (2, 3):
             position, previous = (getattr(net, f"pos_embed{number}") for number in (stage, stage - 1))
@@ -98,6 +100,11 @@ class Visformer(Backbone):
 
         ours = {id(tensor): key for key, tensor in self.state_dict(keep_vars=True).items()}
         self.timm_keys = {key: ours[id(tensor)] for key, tensor in net.state_dict(keep_vars=True).items()}
+
+
+def _gelu_on_maps(maps: Tensor) -> Tensor:
+    """A CPU's faster GELU takes only contiguous tensors, which channels-last maps are in this order."""
+    return F.gelu(maps.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
 class _Embed(nn.Module):
