@@ -1,18 +1,14 @@
-"""The cache of things that can be made again, and writes that are whole or absent."""
+"""The cache of things that can be made again."""
 
 import hashlib
 import json
 import os
 import shutil
-import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
-
-_TEMPORARY = ".unfinished-"
 
 
 def cache_dir(kind: str) -> Path:
@@ -55,26 +51,3 @@ def cached_folder(kind: str, key: str, fill: Callable[[Path], None]) -> Path:
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
     return folder
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path that takes `path`'s place if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{_TEMPORARY}{uuid.uuid4().hex[:8]}-{path.name}")
-    try:
-        yield temporary
-        with temporary.open("rb+") as file:  # After a power cut, a rename can outlive the content.
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except OSError as error:
-        error.filename = str(path)
-        raise
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def remove_temporaries(folder: Path) -> None:
-    """Those that a killed process left. No other may be writing there."""
-    for file in folder.glob(f"{_TEMPORARY}*"):
-        file.unlink()

@@ -7,23 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from episodes.errors import UserError
+from episodes.files import read_text
 
-MAX_TABLE_BYTES = 500_000_000
 _DELIMITERS = "\t;,|"
 _HEADER_SEARCH_CHARACTERS = 100_000
 
 Row = tuple[int, list[str]]  # A line number and the cells on it.
-
-
-def read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise UserError(f"{path} is larger than the limit of {MAX_TABLE_BYTES:,} bytes for a table.")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
 
 
 def read_table(path: Path, columns: Mapping[str, Sequence[str]], required: int) -> list[dict[str, str]]:

@@ -9,7 +9,7 @@ import yaml
 from pydantic import ValidationError
 
 from episodes.errors import UserError
-from episodes.tables import read_text
+from episodes.files import read_text
 from fewshot_sp.config import Config
 
 Flat = dict[str, Any]

@@ -8,16 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from episodes.cache import remove_temporaries, replacing
 from episodes.errors import UserError, first_line
+from episodes.files import read_json, read_text, remove_temporaries, write_json, write_text
 from episodes.settings import Settings
 from episodes.sources.base import entries
-from episodes.tables import read_text
 from fewshot_sp import __version__
 from fewshot_sp.config import Config
 from fewshot_sp.config_files import read_config, to_config, to_yaml
@@ -160,19 +158,3 @@ def find_stage(path: str | Path, latest: bool) -> Stage:
 def versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("torch", "timm", "transformers", "numpy", "pillow")}
     return {"fewshot-sp": __version__, "python": platform.python_version(), **libraries}
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="replace")
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_text(path, json.dumps(content, indent=1) + "\n")
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(read_text(path)))
-    except (TypeError, ValueError) as error:
-        raise UserError(f"{path} is damaged: {first_line(error)}.") from None

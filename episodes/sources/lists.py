@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from episodes.errors import UserError, some
+from episodes.files import read_text
 from episodes.settings import SPLITS
 from episodes.sources.base import (
     Record,
@@ -15,7 +16,7 @@ from episodes.sources.base import (
     split_named,
     subfolders,
 )
-from episodes.tables import read_table, read_text
+from episodes.tables import read_table
 
 _COLUMNS = {
     "path": ["path", "filepath", "imagepath", "filename", "file", "image", "imagename", "img"],

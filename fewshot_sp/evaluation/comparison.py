@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from episodes.errors import UserError
+from episodes.files import read_json
 from fewshot_sp.config_files import flatten
 from fewshot_sp.evaluation.scoring import interval
 from fewshot_sp.evaluation.testing import evaluate
-from fewshot_sp.runs import read_json
 from fewshot_sp.tables import FORMATS, Table
 
 Result = dict[str, Any]

@@ -1,14 +1,13 @@
 """Episodes, features and results as a `.npz` of plain arrays, for and from other code."""
 
-import zipfile
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from episodes.cache import replacing
-from episodes.errors import UserError, first_line
+from episodes.errors import UserError
+from episodes.files import arrays_in, write_arrays
 from episodes.image_set import ImageSet
 from episodes.sampler import Episodes
 from fewshot_sp.evaluation.scoring import FeatureTable, accuracies
@@ -30,8 +29,7 @@ def save_arrays(
     arrays["origins"] = np.array([images.origin(index) for index in range(len(images))])
     arrays["labels"], arrays["names"] = images.labels, np.array([each.id for each in images.classes])
     arrays["data_fingerprint"] = np.array(images.fingerprint)
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, allow_pickle=False, **arrays)
+    write_arrays(path, **arrays)
 
 
 def load_episodes(path: Path, images: ImageSet) -> Episodes:
@@ -67,10 +65,7 @@ def load_features(path: Path, images: ImageSet, episodes: Episodes) -> FeatureTa
 
 
 def _read(path: Path, images: ImageSet, *names: str) -> list[Tensor]:
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            if str(file.get("data_fingerprint", images.fingerprint)) != images.fingerprint:
-                raise UserError(f"{path} was made for other images than this split's.")
-            return [torch.from_numpy(file[name]) for name in names]
-    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
-        raise UserError(f"Cannot read {' and '.join(names)} from {path}: {first_line(error)}.") from None
+    with arrays_in(path, " and ".join(f"`{name}`" for name in names)) as file:
+        if str(file.get("data_fingerprint", images.fingerprint)) != images.fingerprint:
+            raise UserError(f"{path} was made for other images than this split's.")
+        return [torch.from_numpy(file[name]) for name in names]

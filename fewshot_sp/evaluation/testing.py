@@ -8,13 +8,14 @@ from typing import Any
 from episodes.cache import digest
 from episodes.dataset import Dataset
 from episodes.errors import require_suffix
+from episodes.files import write_json
 from fewshot_sp.evaluation.exchange import load_episodes, load_features, save_arrays
 from fewshot_sp.evaluation.scoring import accuracies, interval
 from fewshot_sp.evaluation.subject import Subject
 from fewshot_sp.evaluation.trial import Trial
 from fewshot_sp.learner import Learner
 from fewshot_sp.models.weights import tensor_digest
-from fewshot_sp.runs import versions, write_json
+from fewshot_sp.runs import versions
 
 log = logging.getLogger(__name__)
 

@@ -46,7 +46,9 @@ def confusion_figure(
         cells, shrink=0.6, label="share of the true class's queries (%)", ticks=[0, 1, 5, 20, 50, 100]
     )
     part = f"\nThe {len(shown)} most confused of {len(classes)} classes" * (len(classes) > _MOST_CLASSES)
-    figure.suptitle(f"{trial.description(episodes)}: {accuracies(logits, episodes).mean():.1f}% right{part}")
+    figure.suptitle(
+        f"{trial.description(episodes)}: {accuracies(logits, episodes).mean():.1f}% right{part}", wrap=True
+    )
     return figure
 
 

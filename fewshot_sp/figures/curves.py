@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from episodes.errors import UserError
+from episodes.files import read_json
 from fewshot_sp.figures.style import COLOURS, PAGE_WIDTH, page_figure, styled
-from fewshot_sp.runs import STAGES, Stage, find_stages, read_json
+from fewshot_sp.runs import STAGES, Stage, find_stages
 
 _TITLES = {"pretrain": "Pre-training", "metatrain": "Meta-training"}
 

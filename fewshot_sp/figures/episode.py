@@ -25,6 +25,7 @@ def episode_figure(
     figure = contact_sheet(trial.images, episode, guesses)
     wrong = (guesses != episode.answers[0]).sum()
     figure.suptitle(
-        f"{trial.description(episode)}, episode {number}: {wrong} of {len(guesses)} queries mistaken"
+        f"{trial.description(episode)}, episode {number}: {wrong} of {len(guesses)} queries mistaken",
+        wrap=True,
     )
     return figure

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from episodes.errors import UserError, some
+from episodes.files import read_json
 from episodes.names import canonical
 from fewshot_sp.figures.style import COLOURS, MARKERS, page_figure, styled, wrapped
-from fewshot_sp.runs import read_json
 
 Explanation = dict[str, Any]
 

@@ -8,8 +8,8 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from PIL import Image
 
-from episodes.cache import replacing
 from episodes.errors import UserError, require_suffix
+from episodes.files import replacing
 
 PAGE_WIDTH = 6.9  # Inches, across both columns of a paper.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"]  # Okabe and Ito's

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
+import torch.nn.functional as F
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
@@ -20,6 +20,7 @@ from fewshot_sp.heads import prototype
 
 _SUPPORTS = 5
 _QUERIES = 100
+_NEIGHBOURS = 10
 _MAX_WAYS = 20
 
 
@@ -27,7 +28,7 @@ _MAX_WAYS = 20
 def tsne_figure(
     run: str | Path, *, settings: Mapping[str, Any] | None = None, device: str = "auto"
 ) -> Figure:
-    """One map, drawn twice: with the support images unprompted, and then prompted."""
+    """One map of the queries, drawn twice: with the support images unprompted, and then prompted."""
     trial = Trial.of_run(run, settings, device, draws_episodes=False)
     images, test = trial.images, trial.test
     if test.ways > _MAX_WAYS:
@@ -43,19 +44,22 @@ def tsne_figure(
         )
 
     query, answers = features.query[0], episode.answers[0]
-    places = _embedded(torch.cat([query, *(each.flatten(0, 1) for each in supports.values())]), test.seed)
-    query_places = places[: len(query)].reshape(test.ways, -1, 2)
-    support_places = places[len(query) :].reshape(len(supports), test.ways, shots, 2)
+    places = _embedded(query, test.seed)
+    neighbours = min(_NEIGHBOURS, len(query) // test.ways)
 
     figure = page_figure(3.6 + 0.15 * (test.ways // 5))
     panels = figure.subplots(1, len(supports), sharex=True, sharey=True, squeeze=False)[0]
     names = [images.classes[label].label for label in episode.classes[0]]
-    for axes, (title, support), shown in zip(panels, supports.items(), support_places, strict=True):
-        _draw(axes, query_places, shown)
+    for axes, (title, support) in zip(panels, supports.items(), strict=True):
+        # Mapped with the queries, prompted features would clump by what they share, which no query has.
+        nearest = (support @ F.normalize(query).T).topk(neighbours).indices.cpu().numpy()
+        _draw(axes, places.reshape(test.ways, -1, 2), places[nearest].mean(axis=2))
         axes.set_title(f"{title}: {_one_shot_accuracy(support, query, answers):.0f}% right at 1 shot")
     handles = panels[0].collections[test.ways :]
     figure.legend(handles, names, loc="outside lower center", ncols=min(5, test.ways), columnspacing=1)
-    figure.suptitle(f"{trial.title}, {test.split} classes: support images (large) among queries (small)")
+    figure.suptitle(
+        f"{trial.title}, {test.split} classes: support images (large) among queries (small)", wrap=True
+    )
     return figure
 
 

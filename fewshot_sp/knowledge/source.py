@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from episodes.augment.draws import beside
 from episodes.errors import UserError
+from episodes.files import read_json, write_json
 from episodes.names import ImageClass
 from episodes.settings import Settings
 from fewshot_sp.config import Config
@@ -18,7 +19,6 @@ from fewshot_sp.knowledge.encoder import GraphEncoder, Subgraphs
 from fewshot_sp.knowledge.explanations import explain
 from fewshot_sp.knowledge.facts import KnowledgeBase
 from fewshot_sp.knowledge.pruning import Pruning
-from fewshot_sp.runs import read_json, write_json
 from fewshot_sp.text.encoders import require_names
 from fewshot_sp.text.source import VECTOR_FILE, TextSource, vector_key
 from fewshot_sp.text.transformer import TextTransformer, load_transformer

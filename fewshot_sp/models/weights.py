@@ -9,8 +9,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from episodes.cache import digest, replacing
+from episodes.cache import digest
 from episodes.errors import UserError, first_line, some
+from episodes.files import replacing
 
 State = dict[str, Tensor]
 

@@ -9,15 +9,14 @@ from typing import Any
 
 import torch
 
-from episodes.cache import replacing
 from episodes.dataset import open_dataset
 from episodes.errors import UserError, require_suffix
+from episodes.files import replacing, write_text
 from episodes.image_set import ImageSet
 from episodes.settings import DataSettings
 from episodes.sources.folders import image_files, walk
 from fewshot_sp.prediction.classifier import Answer, Classifier, load_learner
 from fewshot_sp.prediction.decision import HeldOut
-from fewshot_sp.runs import write_text
 from fewshot_sp.runtime import Runtime
 from fewshot_sp.tables import as_csv
 

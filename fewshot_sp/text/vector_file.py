@@ -1,27 +1,20 @@
 """A `.npz` file of text vectors: `names` (n) and `features` (n × width)."""
 
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from episodes.cache import replacing
-from episodes.errors import UserError, first_line, some
+from episodes.errors import UserError, some
+from episodes.files import arrays_in, write_arrays
 from episodes.names import ImageClass, canonical
 
 Vectors = dict[str, np.ndarray]
 
 
 def read_vectors(path: Path) -> Vectors:
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            names, features = file["names"].astype(str), file["features"].astype(np.float32)
-    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
-        raise UserError(
-            f"Cannot read text vectors from {path}: {first_line(error)}. "
-            "It must be a .npz with the plain arrays `names` and `features`."
-        ) from None
+    with arrays_in(path, "`names` and `features`") as file:
+        names, features = file["names"].astype(str), file["features"].astype(np.float32)
     if features.ndim != 2 or names.shape != features.shape[:1]:
         raise UserError(f"{path} has names of shape {names.shape} and features of shape {features.shape}.")
     vectors = dict(zip(names.tolist(), features, strict=True))
@@ -30,8 +23,7 @@ def read_vectors(path: Path) -> Vectors:
 
 
 def write_vectors(path: Path, vectors: Mapping[str, np.ndarray]) -> None:
-    with replacing(path) as temporary:
-        np.savez(temporary, names=np.array(list(vectors)), features=np.stack(list(vectors.values())))
+    write_arrays(path, names=np.array(list(vectors)), features=np.stack(list(vectors.values())))
 
 
 def look_up(path: Path, classes: Sequence[ImageClass]) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from episodes.cache import replacing
+from episodes.files import replacing
 
 _SECONDS_APART = 120  # Within an epoch.
 _WORK_PER_SAVE = 25  # So saving takes at most 4% of the time, however short the epochs.

@@ -5,7 +5,8 @@ import logging
 
 from torch.utils.tensorboard import SummaryWriter
 
-from fewshot_sp.runs import Stage, write_text
+from episodes.files import write_text
+from fewshot_sp.runs import Stage
 
 log = logging.getLogger(__name__)
 

@@ -10,35 +10,27 @@ from typing import Any
 import torch
 
 from episodes.benchmarks import benchmarks
-from episodes.cache import digest
 from episodes.dataset import Dataset, open_dataset
-from episodes.errors import UserError, some
+from episodes.errors import UserError
+from episodes.files import read_json, write_json
 from episodes.image_set import ImageSet
 from episodes.settings import Split
 from fewshot_sp.config import Config
-from fewshot_sp.config_files import Flat, to_flat
 from fewshot_sp.evaluation.alignment import Embedded, align
 from fewshot_sp.evaluation.features import Embedder
 from fewshot_sp.learner import Learner
-from fewshot_sp.models.weights import state_digest
 from fewshot_sp.recipes import updated
-from fewshot_sp.runs import DEFAULT_RUN, Run, Stage, StageRecord, read_json, write_json
+from fewshot_sp.runs import DEFAULT_RUN, Run, Stage, StageRecord
 from fewshot_sp.runtime import Runtime
-from fewshot_sp.seen import merged, seen_in
 from fewshot_sp.training.loop import Trainer
 from fewshot_sp.training.metatraining import CachedMetatraining, Metatraining
 from fewshot_sp.training.objective import NetworkObjective
 from fewshot_sp.training.pretraining import Pretraining
+from fewshot_sp.training.record import require_same, stage_record
 from fewshot_sp.training.start import Start
 from fewshot_sp.training.validation import Validator
 
 log = logging.getLogger(__name__)
-
-# The settings that each stage's weights depend on. The data is compared by its content instead.
-_DEPENDS_ON = {
-    "pretrain": ("seed", "model.", "pretrain.", "validation."),
-    "metatrain": ("seed", "model.", "prompt.", "text.", "knowledge.", "metatrain.", "validation."),
-}
 
 
 def train_stage(
@@ -64,7 +56,7 @@ def train_stage(
     resolved = _with_class_split(start.config, dataset)
     _check_data(dataset, resolved, is_meta, validate)
     learner = start.learner(resolved, dataset, with_text=is_meta)
-    record = _record(learner, start, dataset, validate)
+    record = stage_record(learner, start, dataset, validate)
 
     team = runtime.team
     team.agree(
@@ -106,7 +98,7 @@ def _begin(
     if overwrite:
         run.discard(stage)
     if stage.started:
-        _require_same(stage, config, record)
+        require_same(stage, config, record)
     if stage.finished:
         log.info("%s is already trained. Pass --overwrite to train it again.", stage.path)
         return read_json(stage.summary)
@@ -178,41 +170,3 @@ def _check_data(dataset: Dataset, config: Config, is_meta: bool, validate: bool)
     dataset.check(
         needed, later={"train": meta.shots + meta.queries, "test": config.test_shots + config.test.queries}
     )
-
-
-def _record(learner: Learner, start: Start, dataset: Dataset, validate: bool) -> StageRecord:
-    train, val = dataset.splits["train"], dataset.splits["val"]
-    names = [(each.name, each.description) for each in (*train.classes, *val.classes)]
-    return StageRecord(
-        dataset=dataset.title,
-        data_fingerprint=digest(train.fingerprint, val.fingerprint),
-        init=start.init,
-        init_digest=state_digest(learner.network.backbone.state_dict()) if start.weights else None,
-        names_digest=digest(names) if learner.text else None,
-        validated=validate,
-        seen=merged(learner.seen, seen_in(train, "trained"), seen_in(val, "selected") if validate else []),
-    )
-
-
-def stage_settings(name: str, config: Config) -> Flat:
-    return {key: value for key, value in to_flat(config).items() if key.startswith(_DEPENDS_ON[name])}
-
-
-def _require_same(stage: Stage, config: Config, record: StageRecord) -> None:
-    now, then = (stage_settings(stage.path.name, each) for each in (config, stage.config()))
-    earlier = stage.record()
-    changes = [f"{key} was {then[key]}, not {value}" for key, value in now.items() if value != then[key]]
-    others = {
-        "data_fingerprint": "the images differ",
-        "init_digest": "the starting weights differ",
-        "names_digest": "the class names differ",
-        "validated": "--no-validate differs",
-    }
-    changes += [text for key, text in others.items() if getattr(record, key) != getattr(earlier, key)]
-    if changes:
-        run = stage.path.parent
-        branch = f" (--init {run} keeps its pre-training)" if stage.path.name == "metatrain" else ""
-        raise UserError(
-            f"{stage.path} was trained otherwise: {some(changes, 5)}.\n"
-            f"Use a new --run{branch}, or pass --overwrite to discard it."
-        )

@@ -12,11 +12,12 @@ from torch import Tensor
 from episodes.cache import digest
 from episodes.dataset import Dataset, open_dataset
 from episodes.errors import UserError
+from episodes.files import write_json, write_text
 from fewshot_sp.config import Config, ModelSettings
 from fewshot_sp.config_files import to_yaml
 from fewshot_sp.models import Network
 from fewshot_sp.recipes import resolve_config
-from fewshot_sp.runs import versions, write_json, write_text
+from fewshot_sp.runs import versions
 from fewshot_sp.runtime import Runtime
 from fewshot_sp.text.encoders import ENCODERS
 from fewshot_sp.text.pretrained import is_clip

@@ -15,7 +15,7 @@ from fewshot_sp.evaluation.scoring import interval
 from fewshot_sp.recipes import resolve_config
 from fewshot_sp.runs import find_stage
 from fewshot_sp.training import metatrain, pretrain
-from fewshot_sp.training.stages import stage_settings
+from fewshot_sp.training.record import stage_settings
 
 from studies.published import published_accuracy
 from studies.report import Report

@@ -5,7 +5,7 @@ from typing import Any
 from fewshot_sp.config import Config, TestSettings
 from fewshot_sp.config_files import Flat
 from fewshot_sp.recipes import resolve_config
-from fewshot_sp.training.stages import stage_settings
+from fewshot_sp.training.record import stage_settings
 
 BENCHMARKS = ("mini-imagenet", "tiered-imagenet", "cifar-fs", "fc100")
 
