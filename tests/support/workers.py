@@ -54,7 +54,7 @@ def gradients(objective):
     """Of the second step, with BatchNorm's statistics held fixed."""
     for module in objective.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
-            module.eval().train = lambda mode=True: None
+            module.training, module.train = False, lambda mode=True: None
     trainer = Trainer(objective, objective.learner, None, None)
     for step in range(2):
         objective.zero_grad()
