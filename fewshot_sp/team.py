@@ -3,6 +3,8 @@
 import contextvars
 import datetime
 import os
+import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -78,7 +80,11 @@ class Team:
 
     def averaging(self, module: nn.Module) -> nn.Module:
         """The module, with its gradients averaged over the members."""
-        return module if self.size == 1 else DistributedDataParallel(module, static_graph=True)
+        if self.size == 1:
+            return module
+        # A 1 × 1 kernel has one layout in memory, but two ways to write its strides.
+        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
+        return DistributedDataParallel(module, static_graph=True)
 
     def copy_buffers(self, module: nn.Module) -> None:
         """Each member's BatchNorm sees other images, and all must score the first one's model."""
@@ -115,4 +121,5 @@ def teamwork() -> Iterator[Team]:
         yield team
     finally:
         _current.reset(token)
-        dist.destroy_process_group()
+        if not (has_nccl and sys.exception()):  # NCCL would wait for members that know nothing of an error.
+            dist.destroy_process_group()

@@ -42,7 +42,6 @@ def test_attention_moves_towards_the_object_named(demo_run, kind):
         lead = shares[:, quadrants[0]] - shares[:, quadrants[1]]
         moved.append(lead[0] > lead[1])
         peaked += list(shares.argmax(axis=1) == quadrants)
-    print(kind, np.mean(moved), np.mean(peaked))
     assert np.mean(moved) > 0.75
     assert np.mean(peaked) > 0.6
 

@@ -5,6 +5,8 @@ python tools/benchmark.py CIFAR_100_CLASS_FOLDERS --photos CALTECH_101_CLASS_FOL
 
 import argparse
 import shutil
+import subprocess
+import sys
 import tempfile
 import uuid
 from dataclasses import dataclass
@@ -167,6 +169,11 @@ def easyfsl(bench: Bench, data: Input) -> None:
     ours = bench.fsp("test", "--run", run, "--ways", data.ways, "--save", saved, cache=bench.new())
     theirs = timed("against_easyfsl.py", saved, "--from-images", bench.options.device, cache=bench.scratch)
     row(f"Embedding each image once, then {EPISODES:,} episodes", ours, theirs.report["call"], theirs.seconds)
+    print(flush=True)
+    subprocess.run(
+        [sys.executable, Path(__file__).with_name("against_easyfsl.py"), saved, "--episodes", "40"],
+        check=True,
+    )
 
 
 def header(title: str, *beside: str) -> None:

@@ -9,9 +9,8 @@ from torch import Tensor
 from episodes.errors import UserError
 from episodes.image_set import ImageSet
 from episodes.sampler import Episodes
-from fewshot_sp.figures.style import COLOURS, PAGE_WIDTH, page_figure, styled, wrapped
+from fewshot_sp.figures.style import COLOURS, DOTS_PER_INCH, PAGE_WIDTH, page_figure, styled, wrapped
 
-_TILE_PIXELS = 128
 _MARGIN_INCHES = 0.95
 _GAP = 0.4  # Between support and queries, in tiles.
 _MOST_IMAGES = 5000
@@ -29,14 +28,16 @@ def contact_sheet(images: ImageSet, episodes: Episodes, guesses: Tensor | None =
     figure = page_figure(0.55 + tile * pitch * ways, max(5, _MARGIN_INCHES + tile * columns))
     axes = figure.add_subplot(xlim=(0, columns), ylim=(pitch * ways, 0), frameon=False)
     names = [images.classes[label].label for label in episodes.classes[0]]
+    tiles = []
     for way in range(ways):
-        for column, index in enumerate(support[way].tolist()):
-            _draw_tile(axes, images.image(index), column, pitch * way)
+        tiles += [(index, column, pitch * way) for column, index in enumerate(support[way].tolist())]
         for column, place in enumerate((answers == way).nonzero()[:, 0].tolist()):
             left = shots + _GAP + column
-            _draw_tile(axes, images.image(int(query[place])), left, pitch * way)
+            tiles.append((int(query[place]), left, pitch * way))
             if guesses is not None and guesses[place] != way:
                 _mark_mistake(axes, left, pitch * way, f"→ {guesses[place] + 1}")
+    canvas = _pasted(images, tiles, columns, pitch * ways, round(tile * DOTS_PER_INCH))
+    axes.imshow(canvas, extent=(0, columns, pitch * ways, 0))
     labels = [wrapped(name if guesses is None else f"{way}. {name}", 14) for way, name in enumerate(names, 1)]
     axes.set_yticks([pitch * way + 0.5 for way in range(ways)], labels)
     axes.set_xticks([shots / 2, (shots + _GAP + columns) / 2], ["support", "queries"])
@@ -44,14 +45,30 @@ def contact_sheet(images: ImageSet, episodes: Episodes, guesses: Tensor | None =
     return figure
 
 
-def _draw_tile(axes: Axes, image: Image.Image, left: float, top: float) -> None:
-    tile = ImageOps.pad(image, (_TILE_PIXELS, _TILE_PIXELS), color="white")
-    axes.imshow(tile, extent=(left + 0.05, left + 0.95, top + 0.95, top + 0.05))
+def _pasted(
+    images: ImageSet, tiles: list[tuple[int, float, float]], width: float, height: float, pixels: int
+) -> Image.Image:
+    """One picture, since matplotlib is slow with hundreds. Places and sizes are in tiles of `pixels`."""
+    canvas, side = (
+        Image.new("RGB", (round(width * pixels), round(height * pixels)), "white"),
+        round(0.9 * pixels),
+    )
+    for index, left, top in tiles:
+        tile = ImageOps.pad(images.store.image(images.rows[index], side), (side, side), color="white")
+        canvas.paste(tile, (round((left + 0.05) * pixels), round((top + 0.05) * pixels)))
+    return canvas
 
 
 def _mark_mistake(axes: Axes, left: float, top: float, guess: str) -> None:
     frame = Rectangle(
-        (left + 0.05, top + 0.05), 0.9, 0.9, fill=False, color=COLOURS[5], linewidth=2, clip_on=False
+        (left + 0.05, top + 0.05),
+        0.9,
+        0.9,
+        fill=False,
+        color=COLOURS[5],
+        linewidth=2,
+        clip_on=False,
+        in_layout=False,
     )
     axes.add_patch(frame)
-    axes.text(left + 0.5, top + 1.03, guess, ha="center", va="top", size=7, weight="bold")
+    axes.text(left + 0.5, top + 1.03, guess, ha="center", va="top", size=7, weight="bold", in_layout=False)

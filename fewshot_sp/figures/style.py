@@ -12,6 +12,7 @@ from episodes.errors import UserError, require_suffix
 from episodes.files import replacing
 
 PAGE_WIDTH = 6.9  # Inches, across both columns of a paper.
+DOTS_PER_INCH = 220
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"]  # Okabe and Ito's
 MARKERS = "os^DvPX<>p"
 
@@ -50,7 +51,7 @@ def save_figure(figure: Figure, path: str | Path) -> None:
     path = require_figure_path(path)
     signed: Any = {"pil_kwargs": {"comment": _MAKER}} if path.suffix.lower() == ".jpg" else {}
     with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=220, **signed)
+        figure.savefig(temporary, dpi=DOTS_PER_INCH, **signed)
 
 
 def wrapped(text: str, width: int, lines: int = 3) -> str:

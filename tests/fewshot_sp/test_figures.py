@@ -34,7 +34,6 @@ def test_an_episodes_marked_mistakes_are_the_tests(prompted):
     settings = {"test.imbalance": 2, "test.seed": 3}
     accuracy = evaluate(prompted, settings=settings, per_episode=True)["episode_accuracies"][6]
     [axes] = figures.episode_figure(prompted, 7, settings=settings).axes
-    assert len(axes.images) == 5 + 15
     assert 0 < len(axes.patches) == round(15 * (1 - accuracy / 100))
 
 
