@@ -28,7 +28,7 @@ def contact_sheet(images: ImageSet, episodes: Episodes, guesses: Tensor | None =
     figure = page_figure(0.55 + tile * pitch * ways, max(5, _MARGIN_INCHES + tile * columns))
     axes = figure.add_subplot(xlim=(0, columns), ylim=(pitch * ways, 0), frameon=False)
     names = [images.classes[label].label for label in episodes.classes[0]]
-    tiles = []
+    tiles: list[tuple[int, float, float]] = []
     for way in range(ways):
         tiles += [(index, column, pitch * way) for column, index in enumerate(support[way].tolist())]
         for column, place in enumerate((answers == way).nonzero()[:, 0].tolist()):

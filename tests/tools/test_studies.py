@@ -1,11 +1,11 @@
 import pytest
-from helpers import MINILM, QUICK, options, shared
+from helpers import MINILM, QUICK, RESNET, options, shared
 
 from episodes.errors import UserError
 from fewshot_sp.recipes import resolve_config
 from fewshot_sp.training.loop import Trainer
 
-from studies import knowledge
+from studies import experiments, knowledge
 from studies.published import published_accuracy
 from study import STUDIES, build_parser, study
 
@@ -54,6 +54,28 @@ def test_a_knowledge_study_writes_its_table_and_resumes(name, photos, tiny_clip,
     assert (out / f"{name}.png").is_file() == (name != "manual")
     monkeypatch.setattr(knowledge, "tune", None)
     assert run(*arguments).table == report.table
+
+
+@pytest.mark.parametrize(
+    ("config", "settings", "labels"),
+    [
+        (
+            "pretrained",
+            {"model.backbone": RESNET, "model.image_size": 32},
+            ["Pre-training only", "Channel only"],
+        ),
+        ("protonet", {"data.dataset": None}, ["Channel only"]),
+    ],
+)
+def test_rows_suit_the_config_and_share_their_episodes(config, settings, labels, caltech, out, monkeypatch):
+    results = []
+    monkeypatch.setattr(
+        experiments, "published_accuracy", lambda stage, config, result: results.append(result)
+    )
+    given = QUICK | SMALL | settings | {"text.encoder": "sbert", "text.model": MINILM}
+    report = run("components", "--config", config, "--data", caltech, "--out", out, *options(given))
+    assert [row[0] for row in report.table[1:]] == labels
+    assert len({(each["data_fingerprint"], each["episodes_fingerprint"]) for each in results}) == 1
 
 
 def test_a_run_with_other_settings_cannot_stand_in(cifar, pretrained, out):

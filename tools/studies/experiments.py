@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import torch
 
 from episodes.cache import digest
+from episodes.dataset import open_dataset
 from episodes.errors import UserError
 from fewshot_sp.config import BUILT_IN_BACKBONES, Config
-from fewshot_sp.config_files import Flat
+from fewshot_sp.config_files import Flat, flatten
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.evaluation.scoring import interval
 from fewshot_sp.recipes import resolve_config
@@ -31,6 +32,7 @@ class Experiments:
     def __init__(self, options: argparse.Namespace, settings: Flat) -> None:
         self.options, self.settings, self.recipe = options, settings, options.config or "cifar-fs-cpu"
         self.config = self._resolved({})
+        self.dataset = open_dataset(self.config.data)
         self.is_pretrained = self.config.model.backbone not in BUILT_IN_BACKBONES
         if options.init and not self._fits_init(self.config):
             raise UserError(
@@ -39,6 +41,7 @@ class Experiments:
 
     def table(self, rows: list[Row], shot_counts: tuple[int, ...] = (1,)) -> Report:
         """Each shot count has a model of its own, and the published head unless a row names another."""
+        rows = [row for row in rows if row.stage != "pretrain" or not self.config.metatrain.from_scratch]
         table: list[list[object]] = [["", *(row.label for row in rows)]]
         for shots in self.options.shots or shot_counts:
             results = [self._test(row, shots) for row in rows]
@@ -76,14 +79,11 @@ class Experiments:
         head = {"test.head": "prototype" if shots == 1 else "logistic"}
         given = head | self.settings | row.settings | {"test.shots": shots}
         config, stage = self._resolved(given | {"metatrain.shots": shots}), self.trained(row, shots)
-        # A run has its own model; the rest of the config goes with the test.
-        settings = {
-            key: value for key, value in given.items() if key.startswith(("test.", "data.", "precision"))
-        }
-        if stage is None:
-            settings = given | {"model.backbone": config.model.backbone}
+        sections = {"test", "precision"} if stage else {"test", "precision", "model"}
+        settings = flatten(config.model_dump(include=sections))
+        # One dataset for all rows: left to itself, an untrained backbone would be tested on every class.
         result = evaluate(
-            stage, config=self.recipe, settings=settings, device=self.options.device, per_episode=True
+            stage, settings=settings, dataset=self.dataset, device=self.options.device, per_episode=True
         )
         return result | {"published": published_accuracy(row.stage, config, result)}
 
