@@ -1,3 +1,3 @@
-from fewshot_sp.cli import main
+from fewshot_sp.cli import console
 
-raise SystemExit(main())
+raise SystemExit(console())

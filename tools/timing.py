@@ -57,9 +57,10 @@ def _mark_steps(steps: tuple[int, int]) -> list[float]:
 
 def _run(warm_up: int, arguments: list[str]) -> int:
     """`call` is what the Python API takes, once it is imported."""
-    from fewshot_sp.cli import main
+    from fewshot_sp.cli import collect_rarely, main
     from fewshot_sp.cli.commands import COMMANDS
 
+    collect_rarely()
     pkgutil.resolve_name(COMMANDS[arguments[0]][0])
     last = int(arguments[arguments.index("--max-steps") + 1]) if warm_up else 0
     marks = _mark_steps((warm_up, last)) if warm_up else []

@@ -1,7 +1,9 @@
 """The `fsp` command. Heavy libraries are imported only once the arguments are known to be good."""
 
+import atexit
 import contextlib
 import errno
+import gc
 import io
 import json
 import logging
@@ -15,6 +17,18 @@ from fewshot_sp.cli.parser import build_parser
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _RESUME = "The last checkpoint is kept, and repeating the command continues from it."
+
+
+def console() -> int:
+    """`main`, for a process that does nothing else."""
+    collect_rarely()
+    return main()
+
+
+def collect_rarely() -> None:
+    """Importing torch makes a million lasting objects, and scanning them again and again takes a second."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

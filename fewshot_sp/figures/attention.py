@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -13,11 +14,11 @@ from episodes.errors import UserError
 from episodes.loader import centre_crop, normalised
 from episodes.names import ImageClass, readable
 from episodes.sampler import sample_episodes
-from fewshot_sp.evaluation.subject import Subject
 from fewshot_sp.evaluation.trial import Trial
 from fewshot_sp.figures.style import PAGE_WIDTH, page_figure, styled, wrapped
 from fewshot_sp.learner import Learner
 from fewshot_sp.models.attention import MAPS
+from fewshot_sp.runs import find_stage
 from fewshot_sp.runtime import Runtime
 
 _EXAMPLES = 3
@@ -36,26 +37,27 @@ def attention_figure(
     device: str = "auto",
 ) -> Figure:
     """A row for each image and a column for each name. Without `images`, some of unseen classes are drawn."""
-    if images and not names:
+    if isinstance(images, str | Path) or isinstance(names, str):
+        raise UserError("Pass a list of images and a list of names, even for one.")
+    if len(images) and not len(names):
         raise UserError("Name what to look for in your images, as in --class dog --class ball.")
     if max(len(images), len(names)) > _MOST:
         raise UserError(f"An attention figure shows at most {_MOST} images and {_MOST} classes.")
-    subject, classes = (
-        Subject.find(run, None, None, settings or {}),
-        [ImageClass(each, readable(each)) for each in names],
-    )
-    if images:
-        assert subject.stage
-        learner = Learner.load(subject.stage).to(Runtime.choose(device).device)
+    classes = [ImageClass(each, readable(each)) for each in names]
+    if len(images):
+        learner = Learner.load(find_stage(run, latest=True)).to(Runtime.choose(device).device)
     else:
-        trial = Trial.prepare(subject, device=device, draws_episodes=False)
+        trial = Trial.of_run(run, settings, device, draws_episodes=False)
         learner, unseen = trial.learner, trial.images
         episode = sample_episodes(unseen, min(_EXAMPLES, len(unseen.classes)), 1, 0, 1, trial.test.seed)
         images = [unseen.image(index) for index in episode.support.flatten().tolist()]
         classes = classes or [unseen.classes[label] for label in episode.classes[0]]
     maps = image_maps(learner, images, classes, map)
-
     large = learner.network.preprocessing.model_copy(update={"size": _SHOWN_PIXELS})
+    return _overlays([centre_crop(each, large).numpy() for each in images], maps.numpy(), classes, map)
+
+
+def _overlays(images: list[np.ndarray], maps: np.ndarray, classes: list[ImageClass], kind: str) -> Figure:
     titles = [
         "Image",
         *["No prompt"] * (maps.shape[1] - len(classes)),
@@ -66,8 +68,8 @@ def attention_figure(
     grid = figure.subplots(
         len(images), len(titles), squeeze=False, subplot_kw={"xticks": [], "yticks": [], "frame_on": False}
     )
-    for (first, *others), image, row in zip(grid, images, maps.numpy(), strict=True):
-        first.imshow(pixels := centre_crop(image, large).numpy())
+    for (first, *others), pixels, row in zip(grid, images, maps, strict=True):
+        first.imshow(pixels)
         for axes, heat in zip(others, row, strict=True):
             extent = axes.imshow(pixels.mean(axis=2), cmap="gray", vmin=0, vmax=255).get_extent()
             overlay = axes.imshow(
@@ -81,7 +83,7 @@ def attention_figure(
             )
     for axes, title in zip(grid[0], titles, strict=True):
         axes.set_title(wrapped(title, int(14 * side)))
-    figure.colorbar(overlay, ax=grid, aspect=4 + 10 * len(images), pad=0.01, label=f"{map} / its peak")
+    figure.colorbar(overlay, ax=grid, aspect=4 + 10 * len(images), pad=0.01, label=f"{kind} / its peak")
     return figure
 
 

@@ -39,9 +39,8 @@ def tsne_figure(
     features = trial.features(episode, views=1).gather(episode)
     supports = {"Without a prompt": features.plain_support[0]}
     if features.text is not None:
-        supports["With the class's name" if test.names != "shuffled" else "With another's name"] = (
-            features.support[0]
-        )
+        whose = "another's" if test.names == "shuffled" else "the class's"
+        supports[f"With {whose} name"] = features.support[0]
 
     query, answers = features.query[0], episode.answers[0]
     places = _embedded(query, test.seed)

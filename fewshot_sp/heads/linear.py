@@ -1,10 +1,12 @@
 """Logistic and ridge regression on unit-length features, each solved for all episodes at once."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_TOLERANCE = 1e-4
+_TOLERANCE = 3e-4
 _MAX_ITERATIONS = 2000
 
 
@@ -35,29 +37,35 @@ def _centred(support: Tensor, query: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def fit_logistic(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Nesterov's method, for centred `features` (episodes, n, width) and one-hot `targets` (ways, n)."""
+    """Nesterov's method, for centred `features` (episodes, n, width) and one-hot `targets` (ways, n).
+
+    The weights are a mixture of the examples, and it is the mixture that is sought.
+    """
     episodes, count, width = features.shape
+    gram = features @ features.mT if 2 * count <= width else None
+
+    def scores(mixtures: Tensor) -> Tensor:
+        return mixtures @ features @ features.mT if gram is None else mixtures @ gram
+
     # Softmax's curvature is at most ½, and the penalty's is 1.
-    steepest = 1 + _largest_eigenvalue(features) / 2
-    steps = torch.cat([1 / steepest.expand(-1, -1, width), torch.full_like(steepest, 2 / count)], dim=2)
+    steepest = 1 + _largest_eigenvalue(scores, features[:, :1] @ features.mT) / 2
+    steps = torch.cat([1 / steepest.expand(-1, -1, count), torch.full_like(steepest, 2 / count)], dim=2)
     momentum = (steepest.sqrt() - 1) / (steepest.sqrt() + 1)
-    inputs = F.pad(features, (0, 1), value=1.0)
-    penalised = F.pad(features.new_ones(width), (0, 1))
 
-    current = ahead = features.new_zeros(episodes, len(targets), width + 1)
+    current = ahead = features.new_zeros(episodes, len(targets), count + 1)  # The last is the intercept.
     for iteration in range(_MAX_ITERATIONS):
-        errors = (ahead @ inputs.mT).softmax(dim=1) - targets
-        gradient = torch.baddbmm(ahead * penalised, errors, inputs)
-        previous, current = current, ahead - steps * gradient
-        ahead = current + momentum * (current - previous)
-        if iteration % 5 == 4 and gradient.abs().max() < _TOLERANCE * max(1, count / 100):
+        mixtures, intercepts = ahead.split(count, dim=2)
+        errors = (scores(mixtures) + intercepts).softmax(dim=1) - targets
+        slope = torch.cat([mixtures + errors, errors.sum(dim=2, keepdim=True)], dim=2)
+        previous, current = current, torch.addcmul(ahead, steps, slope, value=-1)
+        ahead = torch.lerp(current, previous, -momentum)
+        if iteration % 2 and slope.abs().max() < _TOLERANCE * max(1, count / 100):
             break
-    return current[..., :width], current[..., width:]
+    return current[..., :count] @ features, current[..., count:]
 
 
-def _largest_eigenvalue(features: Tensor) -> Tensor:
-    """Of XᵀX, as (episodes, 1, 1), by power iteration with a margin for what it has yet to converge."""
-    vector = features[:, :1]
+def _largest_eigenvalue(multiply: Callable[[Tensor], Tensor], vector: Tensor) -> Tensor:
+    """As (episodes, 1, 1), by power iteration with a margin for what it has yet to converge."""
     for _ in range(8):
-        vector = F.normalize(vector, dim=2) @ features.mT @ features
+        vector = multiply(F.normalize(vector, dim=2))
     return 1.2 * vector.norm(dim=2, keepdim=True)

@@ -91,10 +91,8 @@ class Experiments:
         return resolve_config(self.recipe, self.settings | settings)
 
     def _folder(self, stage: str, config: Config, *more: object) -> Path:
-        return (
-            self.options.out
-            / f"{stage}-{digest(stage_settings(stage, config), config.data.model_dump(), more)[:8]}"
-        )
+        key = digest(stage_settings(stage, config), config.data.model_dump(), more)
+        return self.options.out / f"{stage}-{key[:8]}"
 
     def _fits_init(self, config: Config) -> bool:
         def essence(each: Config) -> tuple[object, ...]:
