@@ -6,11 +6,12 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/fsp demo
 
+# tests/demo is the longest file, and keeping the order starts it first.
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv

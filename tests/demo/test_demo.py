@@ -15,7 +15,7 @@ from fewshot_sp.figures.attention import image_maps
 from fewshot_sp.learner import Learner
 from fewshot_sp.runs import find_stage
 
-NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 
 
 def test_the_demo_shows_that_names_help(demo_run):
