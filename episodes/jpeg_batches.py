@@ -48,6 +48,8 @@ class JpegBatches:
 
     def _padded(self, rows: np.ndarray) -> Tensor:
         files = [torch.from_numpy(np.fromfile(str(self.store.content(row)), np.uint8)) for row in rows]
+        # The decoder writes from a stream of its own, into memory that queued work may still be reading.
+        torch.get_device_module(self.device).synchronize(self.device)
         photos = torchvision.io.decode_jpeg(files, torchvision.io.ImageReadMode.RGB, self.device)
         sizes = self.store.sizes[rows]
         padded = torch.zeros(len(rows), *sizes.max(axis=0), 3, dtype=torch.uint8, device=self.device)

@@ -133,7 +133,7 @@ def commands(bench: Bench, data: Input) -> None:
     for shots in (1, 5):
         test = ("test", *run, "--ways", data.ways, "--shots", shots)
         row(
-            f"`fsp test`, {data.ways}-way {shots}-shot, cold",
+            f"`fsp test`, {data.ways}-way {shots}-shot, {'cold' if shots > 1 else 'packed'}",
             bench.fsp(*test, cache=bench.new() if shots > 1 else cache),
         )
     for kind in ("tsne", "attention", "curves", "confusion", "episode"):

@@ -16,7 +16,7 @@ from episodes.errors import UserError, first_line
 from fewshot_sp.cli.parser import build_parser
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_RESUME = "The last checkpoint is kept, and repeating the command continues from it."
+_RESUME = "Any checkpoint is kept, and repeating the command continues from it."
 
 
 def console() -> int:
