@@ -126,7 +126,7 @@ def _source(settings: DataSettings, benchmark: Benchmark | None) -> Source:
             )
         return shapes(settings.split_seed)
     if settings.path:
-        return find_source(Path(settings.path), benchmark)
+        return find_source(Path(settings.path), benchmark, settings)
     if benchmark:
         return find_source(download(benchmark), benchmark)
     raise UserError("No data is named. Pass --dataset NAME or --data PATH.")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from episodes.benchmarks import CIFAR_BENCHMARKS, Benchmark
 from episodes.errors import UserError
+from episodes.settings import DataSettings
 from episodes.sources import lists, pickles
 from episodes.sources.archives import ARCHIVE_SUFFIXES, unpack
 from episodes.sources.base import Source, files_with, subfolders
@@ -20,7 +21,9 @@ _CIFAR_FOLDERS = ("cifar-100-python", "cifarfs/processed")
 _ILSVRC_FOLDERS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC")
 
 
-def find_source(path: Path, benchmark: Benchmark | None = None) -> Source:
+def find_source(
+    path: Path, benchmark: Benchmark | None = None, settings: DataSettings | None = None
+) -> Source:
     if not path.exists():
         raise UserError(f"{path} does not exist. --data takes a folder, an archive, a CSV or Parquet.")
     try:
