@@ -15,6 +15,13 @@ def some(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(listed[:most]) + rest
 
 
+def listing(lines: Iterable[object], most: int = 20) -> str:
+    """The first few of `lines`, each indented on a new line, for a message."""
+    listed = list(lines)
+    rest = [f"and {len(listed) - most:,} more"] if len(listed) > most else []
+    return "".join(f"\n  {line}" for line in listed[:most] + rest)
+
+
 def first_line(error: BaseException) -> str:
     """What a library's error says, without its advice."""
     return (str(error).strip() or type(error).__name__).splitlines()[0]

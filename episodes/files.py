@@ -2,42 +2,53 @@
 
 import json
 import os
+import re
 import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from episodes.errors import UserError, first_line
 
 MAX_TEXT_BYTES = 500_000_000
-_TEMPORARY = ".unfinished-"
+TEMPORARY = re.compile(r"(\.unfinished-[0-9a-f]{8})-.*")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path that takes `path`'s place if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{_TEMPORARY}{uuid.uuid4().hex[:8]}-{path.name}")
+    stem = f".unfinished-{uuid.uuid4().hex[:8]}"
+    temporary, lock = path.with_name(f"{stem}-{path.name[-60:]}"), path.with_name(f"{stem}.lock")
     try:
-        yield temporary
-        with temporary.open("rb+") as file:  # After a power cut, a rename can outlive the content.
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        with FileLock(lock):  # Tells `remove_temporaries` that this process is alive.
+            temporary.touch()
+            yield temporary
+            with temporary.open("rb+") as file:  # After a power cut, a rename can outlive the content.
+                os.fsync(file.fileno())
+            temporary.replace(path)
     except OSError as error:
         error.filename = str(path)
         raise
     finally:
         temporary.unlink(missing_ok=True)
+        lock.unlink(missing_ok=True)
 
 
 def remove_temporaries(folder: Path) -> None:
-    """Those that a killed process left. No other may be writing there."""
-    for file in folder.glob(f"{_TEMPORARY}*"):
-        file.unlink()
+    """Removes those that a killed process left in `folder`, and leaves those that are being written."""
+    for file in folder.glob(".unfinished-*"):
+        if match := TEMPORARY.fullmatch(file.name):
+            lock = folder / f"{match[1]}.lock"
+            with suppress(OSError):  # A lock's Timeout is one.
+                with FileLock(lock, timeout=0):
+                    file.unlink(missing_ok=True)
+                lock.unlink()
 
 
 def read_text(path: Path) -> str:

@@ -17,13 +17,16 @@ class ImageSet:
 
     def __init__(self, store: ImageStore, rows: Mapping[ImageClass, Iterable[int]]) -> None:
         self.store = store
-        self.classes = sorted(rows, key=lambda image_class: canonical(image_class.id))
+        self.classes = sorted(rows, key=lambda image_class: (canonical(image_class.id), image_class.id))
         unsorted = (np.fromiter(rows[image_class], np.int64) for image_class in self.classes)
-        self.class_rows = [each[np.argsort(store.digests[each], kind="stable")] for each in unsorted]
-        self.counts = np.array([len(each) for each in self.class_rows], dtype=np.int64)
+        self.class_rows = [own[np.argsort(store.digests[own], kind="stable")] for own in unsorted]
+        self.counts = np.array([len(own) for own in self.class_rows], dtype=np.int64)
         self.rows = np.concatenate([np.empty(0, np.int64), *self.class_rows])
         self.labels = np.repeat(np.arange(len(self.classes)), self.counts)
         self.digests = store.digests[self.rows]
+
+    def __reduce__(self) -> tuple:
+        return ImageSet, (self.store, dict(self.by_class()))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -36,11 +39,11 @@ class ImageSet:
 
     def without(self, classes: Iterable[ImageClass]) -> "ImageSet":
         dropped = set(classes)
-        return ImageSet(self.store, {each: rows for each, rows in self.by_class() if each not in dropped})
+        return ImageSet(self.store, {kept: rows for kept, rows in self.by_class() if kept not in dropped})
 
     def capped(self, per_class: int | None) -> "ImageSet":
         """At most `per_class` images of each class. Being in hash order, they are a fair sample."""
-        return ImageSet(self.store, {each: rows[:per_class] for each, rows in self.by_class()})
+        return ImageSet(self.store, {kept: rows[:per_class] for kept, rows in self.by_class()})
 
     def by_class(self) -> Iterable[tuple[ImageClass, np.ndarray]]:
         """Each class with its rows in the store."""

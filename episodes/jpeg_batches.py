@@ -11,6 +11,7 @@ from PIL import ExifTags, Image
 from torch import Tensor
 
 from episodes.augment.crops import resize_boxes
+from episodes.colour import profile_transform
 from episodes.settings import Preprocessing
 from episodes.store import ImageStore
 
@@ -58,9 +59,10 @@ class JpegBatches:
         return padded
 
     def _accepts(self, row: int) -> bool:
-        """An upright JPEG, in colour or grey."""
+        """An upright JPEG, in sRGB or grey."""
         try:
             with Image.open(str(self.store.content(row)), formats=["JPEG"]) as photo:
-                return photo.mode in ("RGB", "L") and photo.getexif().get(ExifTags.Base.Orientation, 1) == 1
+                is_upright = photo.getexif().get(ExifTags.Base.Orientation, 1) == 1
+                return is_upright and photo.mode in ("RGB", "L") and not profile_transform(photo)
         except (OSError, SyntaxError):
             return False

@@ -12,7 +12,7 @@ from torch import Tensor
 from episodes.augment import augment_crops
 from episodes.augment.crops import centre_boxes, random_boxes, resize_boxes
 from episodes.augment.draws import Draw, batch_draws, beside, image_draws
-from episodes.decoding import ImageLike, as_image
+from episodes.decoding import ImageLike, decode
 from episodes.errors import UserError
 from episodes.image_set import ImageSet
 from episodes.jpeg_batches import JpegBatches
@@ -95,9 +95,14 @@ def crop_photo(photo: Image.Image, box: np.ndarray, preprocessing: Preprocessing
 def centre_crop(image: ImageLike, preprocessing: Preprocessing) -> Tensor:
     """(size, size, 3) uint8, for an image that is in no store."""
     try:
-        photo = as_image(image, 2 * preprocessing.size)
+        photo = decode(image, 2 * preprocessing.size, reduce=True)
     except UserError as error:
         raise UserError(f"{image}: {error}") if isinstance(image, str | Path) else error from None
+    return crop_centre(photo, preprocessing)
+
+
+def crop_centre(photo: Image.Image, preprocessing: Preprocessing) -> Tensor:
+    """(size, size, 3) uint8."""
     [box] = centre_boxes(np.array([photo.size[::-1]]), preprocessing)
     return torch.tensor(crop_photo(photo, box, preprocessing))
 

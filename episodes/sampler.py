@@ -1,6 +1,6 @@
 """Episodes as tensors of indices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,8 @@ from torch import Tensor
 
 from episodes.errors import UserError, some
 from episodes.image_set import ImageSet
+
+_INDICES_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,29 @@ def sample_episodes(
 
     With `imbalance`, the ways share an episode's queries by a Dirichlet draw of that concentration.
     """
+    return _sampler(images, ways, shots, queries, seed, imbalance)(count)
+
+
+def episode_batches(
+    images: ImageSet,
+    ways: int,
+    shots: int,
+    queries: int,
+    count: int,
+    seed: int | Sequence[int],
+    imbalance: float | None = None,
+    size: int | None = None,
+) -> Iterator[Episodes]:
+    """The episodes of `sample_episodes`, `size` at a time. By default a part holds about a million images."""
+    sample = _sampler(images, ways, shots, queries, seed, imbalance)
+    size = size or max(1, _INDICES_AT_ONCE // (ways * (shots + queries)))
+    return (sample(min(size, count - start)) for start in range(0, count, size))
+
+
+def _sampler(
+    images: ImageSet, ways: int, shots: int, queries: int, seed: int | Sequence[int], imbalance: float | None
+) -> Callable[[int], Episodes]:
+    """A function that draws the next so many episodes."""
     if len(images.classes) < ways:
         raise UserError(f"{ways}-way episodes need {ways} classes, and the split has {len(images.classes)}.")
     if small := [images.classes[index] for index in np.flatnonzero(images.counts < shots + queries)]:
@@ -46,22 +71,28 @@ def sample_episodes(
         )
 
     random = np.random.RandomState(seed)  # Unlike Generator's, its stream is the same in every NumPy.
-    starts = np.cumsum(images.counts) - images.counts
-    classes = np.empty((count, ways), np.int64)
-    support = np.empty((count, ways, shots), np.int64)
-    query, answers = np.empty((2, count, ways * queries), np.int64)
-    for episode in range(count):
-        classes[episode] = chosen = random.permutation(len(images.classes))[:ways]
-        orders = [starts[label] + random.permutation(images.counts[label]) for label in chosen]
-        shares = [queries] * ways
-        if imbalance:
-            shares = _shares(
-                random.dirichlet([imbalance] * ways), ways * queries, images.counts[chosen] - shots
-            )
-        support[episode] = [order[share : share + shots] for order, share in zip(orders, shares, strict=True)]
-        query[episode] = np.concatenate([order[:share] for order, share in zip(orders, shares, strict=True)])
-        answers[episode] = np.repeat(np.arange(ways), shares)
-    return Episodes(*map(torch.from_numpy, (classes, support, query, answers)))
+    members = np.split(np.arange(images.counts.sum()), np.cumsum(images.counts)[:-1])
+
+    def sample(count: int) -> Episodes:
+        classes = np.empty((count, ways), np.int64)
+        support = np.empty((count, ways, shots), np.int64)
+        query, answers = np.empty((2, count, ways * queries), np.int64)
+        for episode in range(count):
+            classes[episode] = chosen = random.permutation(len(members))[:ways]
+            orders = [members[label].copy() for label in chosen.tolist()]
+            for order in orders:
+                random.shuffle(order)
+            shares = [queries] * ways
+            if imbalance:
+                proportions = random.dirichlet([imbalance] * ways)
+                shares = _shares(proportions, ways * queries, images.counts[chosen] - shots)
+            drawn = list(zip(orders, shares, strict=True))
+            support[episode] = [order[share : share + shots] for order, share in drawn]
+            query[episode] = np.concatenate([order[:share] for order, share in drawn])
+            answers[episode] = np.repeat(np.arange(ways), shares)
+        return Episodes(*map(torch.from_numpy, (classes, support, query, answers)))
+
+    return sample
 
 
 def _shares(proportions: np.ndarray, total: int, most: np.ndarray) -> list[int]:

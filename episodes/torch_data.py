@@ -11,10 +11,11 @@ from torch.utils.data import Dataset as TorchDataset
 from torchvision.transforms.functional import to_tensor
 
 from episodes.dataset import Dataset, open_dataset
-from episodes.decoding import as_pixels, from_pixels
+from episodes.decoding import Deep, ImageLike, as_content, read
 from episodes.errors import UserError
 from episodes.image_set import ImageSet
 from episodes.progress import progress
+from episodes.samples import SampleRange, is_deep, picture_levels, to_levels
 from episodes.settings import DataSettings, Split
 from episodes.sources.base import Record, Source, split_named
 from episodes.sources.pickles import tiered_classes
@@ -44,8 +45,11 @@ def from_torch(
 ) -> Dataset:
     """Packs a torch Dataset of (image, label) pairs, or one for each split.
 
-    Images are PIL images, or arrays or tensors from 0 to 1 or 0 to 255.
-    `names` gives each label number's class.
+    Args:
+        data: Its images take any form that `Photos` does.
+        settings: How to name and split the classes.
+        names: Each label number's class.
+        all_test: Puts every class in the test split.
     """
     parts: dict[Split | None, Any] = {None: data}
     if isinstance(data, Mapping):
@@ -59,20 +63,41 @@ def from_torch(
             pairs = (part[index] for index in range(len(part))) if hasattr(part, "__len__") else part
             for index, (image, label, *_) in enumerate(pairs):
                 origin = f"{split or 'dataset'}[{index}]"
-                yield origin, _label(origin, label, classes), split, as_pixels(image)
+                yield origin, _label(origin, label, classes), split, _samples(origin, image)
 
     # Only its content identifies a Dataset, and only all of it tells 0 to 1 from a dark 0 to 255.
-    content, brightest, count = hashlib.sha256(), 0.0, 0
-    for _, label, split, pixels in progress(items(), "Reading images", unit="image"):
-        content.update(repr((label, split, pixels.shape)).encode() + pixels.tobytes())
-        brightest, count = max(brightest, float(pixels.max())), count + 1
+    content, floats_are_levels, count = hashlib.sha256(), False, 0
+    for _, label, split, samples in progress(items(), "Reading images", unit="image"):
+        content.update(repr((label, split, samples.shape, samples.dtype)).encode() + samples.tobytes())
+        floats_are_levels |= _is_picture(samples) and samples.max() > 3
+        count += 1
 
     def records() -> Iterator[Record]:
-        for origin, label, split, pixels in items():
-            yield Record(origin, label, split, np.asarray(from_pixels(pixels, 1 if brightest <= 1 else 255)))
+        for origin, label, split, samples in items():
+            if floats_are_levels and _is_picture(samples) and samples.max() <= 3:
+                samples = to_levels(samples, SampleRange(0, 255))
+            yield Record(origin, label, split, samples)
 
     source = Source("torch Dataset", content.hexdigest(), records, count)
     return open_dataset(settings or DataSettings(), source, all_test)
+
+
+def _samples(origin: str, image: ImageLike) -> np.ndarray:
+    try:
+        content = as_content(image)
+        if not isinstance(content, np.ndarray):
+            found = read(content)
+            content = found.samples if isinstance(found, Deep) else np.asarray(found)
+        if _is_picture(content):
+            picture_levels(content)  # One normalised image means that they all are.
+        return content
+    except UserError as error:
+        raise UserError(f"{origin}: {error}.") from None
+
+
+def _is_picture(samples: np.ndarray) -> bool:
+    """Floats from 0 to 1 or from 0 to 255."""
+    return samples.dtype.kind == "f" and not is_deep(samples, None)
 
 
 def _class_names(data: Any) -> Sequence[str] | None:

@@ -71,12 +71,12 @@ def test_a_damaged_archive_is_named(tmp_path):
 
 
 def test_an_interrupted_pack_leaves_nothing(tmp_path, empty_cache, monkeypatch):
-    def interrupt(content):
+    def interrupt(*arguments):
         raise KeyboardInterrupt
 
     write_folders(tmp_path, "ab")
     with monkeypatch.context() as patch:
-        patch.setattr("episodes.store.decode", interrupt)
+        patch.setattr("episodes.store.read", interrupt)
         with pytest.raises(KeyboardInterrupt):
             opened(tmp_path)
     assert not [path for path in (empty_cache / "images").iterdir() if path.is_dir()]
