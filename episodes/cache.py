@@ -118,7 +118,8 @@ def clear_cache() -> dict[str, Any]:
     report = cache_report()
     for folder in (cache_root() / kind for kind in KINDS):
         remove_temporaries(folder)
-        for path in _ours(folder):
+        paths = _ours(folder)
+        for path in [*paths, *set(map(_lock, paths))]:
             _remove_unless_locked(path)
         with suppress(OSError):
             folder.rmdir()
@@ -181,7 +182,5 @@ def _remove(path: Path) -> None:
 
 
 def _remove_unless_locked(path: Path) -> None:
-    with suppress(OSError):  # A lock's Timeout is one.
-        with FileLock(_lock(path), timeout=0):
-            _remove(path)
-        _lock(path).unlink()
+    with suppress(OSError), FileLock(_lock(path), timeout=0):  # A lock's Timeout is an OSError.
+        _remove(path)

@@ -1,17 +1,16 @@
 """A dataset: checked images, named classes, and their split."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from episodes.benchmarks import CIFAR_BENCHMARKS, Benchmark, benchmarks
-from episodes.errors import UserError, some
+from episodes.cache import digest, stamped_files
+from episodes.copies import published_copies, without_copies
+from episodes.errors import UserError, listing, some
 from episodes.image_set import ImageSet
-from episodes.names import ImageClass, canonical, name_classes
+from episodes.names import ImageClass, look_alikes, name_classes
 from episodes.settings import SPLITS, DataSettings, Split
 from episodes.sources import find_source
 from episodes.sources.base import Source
@@ -22,8 +21,6 @@ from episodes.store import ImageStore, pack
 
 log = logging.getLogger(__name__)
 
-_REPEATS_LISTED = 50
-
 
 @dataclass(frozen=True)
 class Dataset:
@@ -32,6 +29,10 @@ class Dataset:
     splits: dict[Split, ImageSet]
     unreadable: dict[Split, list[str]]
     notes: list[str]
+    remarks: Sequence[str] = ()  # True of every copy of a benchmark, so only worth saying when asked.
+    extra_classes: Sequence[ImageClass] = ()  # With `extra_names`, those that have a name but no images.
+    read_from: Sequence[str | Path] = field(default=(), repr=False)
+    _said: set[str] = field(default_factory=set, repr=False, compare=False)
 
     @property
     def classes(self) -> list[ImageClass]:
@@ -39,47 +40,83 @@ class Dataset:
 
     def pooled(self) -> ImageSet:
         """Every class, whatever its split."""
-        rows = {each: rows for images in self.splits.values() for each, rows in images.by_class()}
+        rows = dict(pair for images in self.splits.values() for pair in images.by_class())
         return ImageSet(self.splits["test"].store, rows)
 
-    def problems(self, split: Split, images_per_class: int) -> list[str]:
-        images = self.splits[split]
-        return self.unreadable[split] + [
-            f'class "{image_class}" has {count} images; an episode needs {images_per_class}'
-            for image_class, count in zip(images.classes, images.counts, strict=True)
-            if count < images_per_class
-        ]
+    def files(self) -> Iterator[str | Path]:
+        """The images, tables and archives that it was read from, which no output may replace."""
+        yield from self.read_from
+        store = self.splits["test"].store
+        yield from (store.folder / file for file in store.files)
 
-    def check(self, needed: Mapping[Split, int], later: Mapping[Split, int] | None = None) -> None:
-        """Reports all that is wrong at once. Both map a split to the images that each class must have.
+    def check(
+        self, needed: Mapping[Split, int], later: Mapping[Split, int] | None = None, advise: bool = True
+    ) -> None:
+        """Reports all that is wrong at once, and says each note the first time.
 
-        A fault in a split that is only needed `later` is a warning.
+        Args:
+            needed: The images that each class of a split must have.
+            later: The same for later stages of training. A fault there is only a warning.
+            advise: Whether to suggest smaller episodes. A caller that draws none passes False.
         """
         for note in self.notes:
-            log.info(note)
-        now, eventually = (
-            [problem for split, count in splits.items() for problem in self.problems(split, count)]
-            for splits in (needed, later or {})
-        )
-        listing = "".join(f"\n  {problem}" for problem in dict.fromkeys(now + eventually))
-        if now:
-            raise UserError(
-                f"The data in {self.title} needs attention:{listing}\nMend or remove these. "
-                "--set data.skip_unreadable=true skips unreadable files, and small classes need fewer shots "
-                "or queries, as in --set metatrain.queries=5 test.queries=5."
+            self._say_once(logging.INFO, note)
+        both = {
+            split: max(needed.get(split, 0), (later or {}).get(split, 0))
+            for split in (*needed, *(later or ()))
+        }
+        unreadable, small = self._problems(both)
+        problems = listing(unreadable) + listing(small)
+        if any(self._problems(needed)):
+            remedies = ["Mend or remove these."]
+            if advise and unreadable:
+                remedies.append("--set data.skip_unreadable=true skips unreadable files.")
+            fewest = min(count for split in both for count in self.splits[split].counts) if small else 0
+            if advise and fewest > 1:
+                sections = ["metatrain", "test"] if later else ["test"]
+                values = " ".join(f"{section}.shots=1 {section}.queries={fewest - 1}" for section in sections)
+                remedies.append(f"Or keep shots plus queries within {fewest}, as in --set {values}")
+            raise UserError(f"The data in {self.title} needs attention:{problems}\n{' '.join(remedies)}")
+        if problems:
+            self._say_once(
+                logging.WARNING, f"Training can go on, but later stages will need these mended:{problems}"
             )
-        if eventually:
-            log.warning("Training can go on, but later stages will need these mended:%s", listing)
+
+    def _problems(self, needed: Mapping[Split, int]) -> tuple[list[str], list[str]]:
+        """Unreadable files, and classes that are too small."""
+        small = [
+            f'class "{image_class}" has {count} images and needs {fewest}'
+            for split, fewest in needed.items()
+            for image_class, count in zip(self.splits[split].classes, self.splits[split].counts, strict=True)
+            if count < fewest
+        ]
+        return [message for split in needed for message in self.unreadable[split]], small
+
+    def _say_once(self, level: int, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.log(level, message)
 
 
-def open_dataset(settings: DataSettings, source: Source | None = None, all_test: bool = False) -> Dataset:
-    """Finds, checks and packs the data. With `all_test`, a user's own classes all go to the test split."""
+def open_dataset(
+    settings: DataSettings, source: Source | None = None, all_test: bool = False, extra_names: bool = False
+) -> Dataset:
+    """Finds, checks and packs the data.
+
+    Args:
+        settings: Where the data is, and how to name and split its classes.
+        source: The images, in place of those that `settings` names.
+        all_test: Puts all of a user's own classes in the test split.
+        extra_names: Allows rows of the names table that match no class. They become `extra_classes`.
+    """
     benchmark = benchmarks().get(settings.dataset or "")
-    source = source or _source(settings, benchmark)
+    owner = "" if source else _owner(settings)
+    with stamped_files() as read_from:
+        source = source or _source(settings, benchmark)
     if benchmark and benchmark.name not in CIFAR_BENCHMARKS:  # Most of ImageNet is in neither benchmark.
-        store = pack(source, lambda label: benchmark.identify(label) is not None, benchmark.name)
+        store = pack(source, lambda label: benchmark.identify(label) is not None, benchmark.name, owner)
     else:
-        store = pack(source)
+        store = pack(source, owner=owner)
 
     ids, notes = _class_ids(store, benchmark)
     rows: dict[str, list[int]] = {id: [] for id in ids.values()}
@@ -104,18 +141,37 @@ def open_dataset(settings: DataSettings, source: Source | None = None, all_test:
         split["train"] += [id for id in rows if not rows[id]]  # So that their unreadable files are listed.
         notes += [how] if how else []
 
-    table = Path(settings.class_names) if settings.class_names else None
-    classes = {each.id: each for each in name_classes(list(rows), table)}
+    is_official = benchmark is not None and _is_official(benchmark, split, rows)
+    remarks = published_copies(store, rows, split) if is_official else []
+    if not is_official:
+        rows, copies = without_copies(store, rows, split)
+        notes += copies
+
+    table = Path(settings.class_names).expanduser() if settings.class_names else None
+    read_from += [path for path in (table, settings.path) if path and Path(path).is_file()]
+    classes = {named.id: named for named in name_classes(list(rows), table, extra_names)}
     splits = {name: ImageSet(store, {classes[id]: rows[id] for id in split[name]}) for name in SPLITS}
     unreadable = {
         name: [message for label, message in store.unreadable if ids.get(label) in split[name]]
         for name in SPLITS
     }
-    if settings.skip_unreadable:
-        notes += [f"Skipped {message}." for messages in unreadable.values() for message in messages]
+    if settings.skip_unreadable and (skipped := [message for name in SPLITS for message in unreadable[name]]):
+        notes.append(f"Skipped as unreadable, {len(skipped):,} in all:{listing(skipped)}")
         unreadable = {name: [] for name in SPLITS}
-    notes = [*source.notes, *notes, *_repeated_images(store, splits)]
-    return Dataset(_title(settings, benchmark, split, splits), source.layout, splits, unreadable, notes)
+    title = _title(settings, is_official, splits)
+    extra = [named for id, named in classes.items() if id not in rows]
+    return Dataset(
+        title, source.layout, splits, unreadable, [*source.notes, *notes], remarks, extra, read_from
+    )
+
+
+def _owner(settings: DataSettings) -> str:
+    """The same for each state of one path, read in one way."""
+    if not settings.path:
+        return ""
+    return digest(
+        str(Path(settings.path).expanduser().resolve()), settings.label_column, settings.class_level
+    )
 
 
 def _source(settings: DataSettings, benchmark: Benchmark | None) -> Source:
@@ -133,7 +189,7 @@ def _source(settings: DataSettings, benchmark: Benchmark | None) -> Source:
 
 
 def _class_ids(store: ImageStore, benchmark: Benchmark | None) -> tuple[dict[str, str], list[str]]:
-    """The class of each label, and notes on labels that were dropped or merged."""
+    """The class of each label, and notes on labels that were dropped or look alike."""
     labels = sorted({*store.labels, *(label for label, _ in store.unreadable)})
     if benchmark:
         ids = {label: id for label in labels if (id := benchmark.identify(label))}
@@ -144,44 +200,27 @@ def _class_ids(store: ImageStore, benchmark: Benchmark | None) -> tuple[dict[str
                 "your own, give --data alone, or keep the config and add --set data.dataset=null."
             )
         return ids, [f"Ignored, as no class of {benchmark.name}: {some(strays)}."] if strays else []
-    spellings: dict[str, str] = {}
-    ids = {label: spellings.setdefault(canonical(label), label) for label in labels}
-    return ids, [f'"{label}" and "{id}" are taken as one class.' for label, id in ids.items() if label != id]
+    alike = [" and ".join(f'"{label}"' for label in group) for group in look_alikes(labels)]
+    note = f"These labels look alike, and are kept as separate classes:{listing(alike, 5)}"
+    return {label: label for label in labels}, [note] if alike else []
 
 
-def _title(
-    settings: DataSettings, benchmark: Benchmark | None, split: ClassSplit, splits: dict[Split, ImageSet]
-) -> str:
+def _is_official(benchmark: Benchmark, split: ClassSplit, rows: Mapping[str, list[int]]) -> bool:
+    def is_whole(name: Split) -> bool:
+        counts = [len(rows[id]) for id in split[name]]
+        balanced = benchmark.name == "tiered-imagenet" or len(set(counts)) == 1
+        same_classes = set(split[name]) == set(benchmark.classes[name])
+        return same_classes and sum(counts) == benchmark.images[name] and balanced
+
+    return all(map(is_whole, SPLITS))
+
+
+def _title(settings: DataSettings, is_official: bool, splits: dict[Split, ImageSet]) -> str:
     if settings.dataset == "shapes":
         return "shapes (synthetic)"
-    if not benchmark:
+    if not settings.dataset:
         return f"{Path(settings.path).name} (own classes)" if settings.path else "own classes"
-
-    def is_official(name: Split) -> bool:
-        images = splits[name]
-        balanced = benchmark.name == "tiered-imagenet" or len(set(images.counts)) == 1
-        same_classes = set(split[name]) == set(benchmark.classes[name])
-        return same_classes and len(images) == benchmark.images[name] and balanced
-
-    if all(map(is_official, SPLITS)):
-        return benchmark.name
-    classes = "/".join(str(len(split[name])) for name in SPLITS)
-    return f"{benchmark.name} (modified: {classes} classes, {sum(map(len, splits.values())):,} images)"
-
-
-def _repeated_images(store: ImageStore, splits: dict[Split, ImageSet]) -> list[str]:
-    """Notes on identical images that lie in two splits, ours or the files' own."""
-    digests, counts = np.unique(store.digests, return_counts=True)
-    copies = defaultdict(list)
-    for split, images in splits.items():
-        for row in images.rows[np.isin(images.digests, digests[counts > 1])]:
-            origin = "/".join(Path(store.origins[row]).parts[-3:])
-            copies[store.digests[row]].append((origin, (split, store.splits[row])))
-    groups = [
-        " = ".join(origin for origin, _ in group)
-        for group in copies.values()
-        if len({place for _, place in group}) > 1
-    ]
-    listing = "".join(f"\n  {group}" for group in groups[:_REPEATS_LISTED])
-    more = "\n  …" * (len(groups) > _REPEATS_LISTED)
-    return [f"Identical images lie in two splits, {len(groups)} in all:{listing}{more}"] if groups else []
+    if is_official:
+        return settings.dataset
+    classes = "/".join(str(len(splits[name].classes)) for name in SPLITS)
+    return f"{settings.dataset} (modified: {classes} classes, {sum(map(len, splits.values())):,} images)"

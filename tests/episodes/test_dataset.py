@@ -1,4 +1,6 @@
 import itertools
+import logging
+import pickle
 import shutil
 
 import numpy as np
@@ -11,6 +13,7 @@ from episodes.dataset import open_dataset
 from episodes.errors import UserError
 from episodes.settings import SPLITS, DataSettings
 from episodes.sources.shapes import split_names
+from episodes.torch_data import LabelledImages
 
 LETTERS = list("abcdefghijklmnopqrst")
 
@@ -71,7 +74,7 @@ def test_split_folders_are_kept_and_validation_classes_come_from_training(tmp_pa
 
 def test_split_folders_that_share_classes_are_pooled(tmp_path):
     write_folders(tmp_path / "train", LETTERS, 2)
-    write_folders(tmp_path / "valid", [letter.upper() for letter in LETTERS], 1, first_seed=1)
+    write_folders(tmp_path / "valid", LETTERS, 1, first_seed=1)
     dataset = opened(tmp_path)
     assert disjoint(ids(dataset))
     assert list(counts(dataset).values()) == [3] * 20
@@ -124,7 +127,9 @@ def test_identical_images_in_two_splits_are_reported(tmp_path):
     write_folders(tmp_path / "train", "abcd")
     write_folders(tmp_path / "test", "ef", first_seed=1)
     Image.open(tmp_path / "train/a/0.png").save(tmp_path / "test/e/copy.bmp")
-    [note] = [note for note in opened(tmp_path).notes if "Identical" in note]
+    dataset = opened(tmp_path)
+    assert (counts(dataset)["a"], counts(dataset)["e"]) == (3, 3)
+    [note] = [note for note in dataset.notes if "Identical" in note]
     assert "a/0.png" in note
     assert "e/copy.bmp" in note
 
@@ -145,3 +150,74 @@ def test_shapes_is_fixed_by_its_seed(empty_cache):
     first = fingerprint()
     shutil.rmtree(empty_cache / "images")
     assert fingerprint() == first
+
+
+def test_labels_never_merge(tmp_path):
+    labels = ["010", "10", "A", "A-", "a", "A+", "sea horse", "sea_horse"]
+    dataset = opened(write_folders(tmp_path, labels, 1), all_test=True)
+    assert [image_class.id for image_class in dataset.classes] == labels
+    assert '"sea horse" and "sea_horse"' in dataset.notes[0]
+
+
+def test_copies_count_once_with_one_short_note(tmp_path):
+    plain = opened(write_folders(tmp_path, LETTERS), all_test=True).pooled()
+    for file in list(tmp_path.glob("*/*.png")):
+        shutil.copy(file, file.with_stem(f"{file.stem} - Copy"))
+    dataset = opened(tmp_path, all_test=True)
+    assert dataset.pooled().fingerprint == plain.fingerprint
+    assert not any("Copy" in dataset.pooled().origin(index) for index in range(60))
+    [note] = dataset.notes
+    assert "leaves out 60" in note
+    assert len(note.splitlines()) == 7
+
+
+def test_an_image_with_two_labels_in_one_split_is_left_out(tmp_path):
+    shutil.copy(write_folders(tmp_path, "ab") / "a/0.png", tmp_path / "b/9.png")
+    assert counts(opened(tmp_path, all_test=True)) == {"a": 2, "b": 3}
+
+
+def test_a_whole_benchmark_keeps_its_copies(tmp_path, monkeypatch):
+    classes = {"train": ["apple"], "val": ["cup"], "test": ["fox"]}
+    small = Benchmark("cifar-fs", classes, dict.fromkeys(SPLITS, 3))
+    monkeypatch.setattr("episodes.dataset.benchmarks", lambda: {"cifar-fs": small})
+    shutil.copy(write_folders(tmp_path, small.ids) / "fox/0.png", tmp_path / "fox/1.png")
+    dataset = opened(tmp_path, dataset="cifar-fs")
+    assert (dataset.title, counts(dataset)["fox"], dataset.notes) == ("cifar-fs", 3, [])
+    assert "repeats 1" in dataset.remarks[0]
+
+
+def test_notes_are_capped_and_said_once(tmp_path, caplog):
+    write_folders(tmp_path, "ab")
+    for number in range(50):
+        (tmp_path / f"a/bad{number}.png").write_text("bad")
+    with pytest.raises(UserError, match="and 30 more"):
+        opened(tmp_path, all_test=True).check({"test": 1})
+    dataset = opened(tmp_path, all_test=True, skip_unreadable=True)
+    with caplog.at_level(logging.INFO, "episodes"):
+        dataset.check({"test": 1})
+        dataset.check({"test": 2})
+    assert caplog.text.count("and 30 more") == 1
+
+
+def test_advice_fits_the_smallest_class(tmp_path):
+    dataset = opened(write_folders(tmp_path, LETTERS, 5))
+    with pytest.raises(UserError, match="metatrain.shots=1 metatrain.queries=4 test.shots=1 test.queries=4"):
+        dataset.check({"train": 16}, later={"test": 16})
+    with pytest.raises(UserError, match=r"Mend or remove these.$"):
+        dataset.check({"train": 16}, advise=False)
+
+
+def test_a_dataset_lists_the_files_that_it_read(tmp_path):
+    folder = write_folders(tmp_path / "data", "ab", 1)
+    (names := tmp_path / "names.csv").write_text("a,ant\nb,bee\n")
+    (table := folder / "labels.csv").write_text("path,label\na/0.png,a\nb/0.png,b\n")
+    found = set(map(str, opened(table, class_names=str(names)).files()))
+    assert found == set(map(str, [names, table, *folder.glob("*/*.png")]))
+    archive = shutil.make_archive(str(tmp_path / "packed"), "zip", write_folders(tmp_path / "other", "ab"))
+    assert archive in map(str, opened(archive).files())
+
+
+def test_workers_are_sent_no_pixels(tmp_path):
+    pairs = LabelledImages(opened(write_folders(tmp_path, LETTERS), all_test=True).pooled())
+    assert len(sent := pickle.dumps(pairs)) < 4 * 32 * 32 * 3
+    assert pickle.loads(sent)[7][0].equal(pairs[7][0])

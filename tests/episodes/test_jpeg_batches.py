@@ -23,7 +23,7 @@ def images(photos, tmp_path_factory):
     photo.convert("CMYK").save(folder / "ant/print.jpg")
     photo.convert("L").save(folder / "ant/grey.jpg")
     photo.resize((1100, 700)).save(folder / "ant/large.jpg", progressive=True)
-    photo.save(folder / "ant/lossless.png")
+    photo.rotate(180).save(folder / "ant/lossless.png")
     return opened(folder, all_test=True).pooled()
 
 

@@ -21,6 +21,13 @@ from episodes.names import ImageClass, name_classes, readable
         ("3.5_inch_disk", "3.5 inch disk"),
         ("柴犬", "柴犬"),
         ("cafe\u0301", "café"),
+        ("707-320", "707-320"),
+        ("AnnualCrop", "Annual Crop"),
+        ("pitted_surface", "pitted surface"),
+        ("Apple___Black_rot", "Apple Black rot"),
+        ("Greek/character01", "Greek character01"),
+        *((name, name) for name in ["McDonald", "iPhone", "BMW", "F-16", "F/A-18", "A-", "GMC TrailBlazer"]),
+        ("010", ""),
         ("17", ""),
         ("class_017", ""),
         ("n99999999", ""),
@@ -79,3 +86,11 @@ def test_bad_tables_are_refused(tmp_path, content, message):
     (tmp_path / "names.csv").write_bytes(content)
     with pytest.raises(UserError, match=message):
         name_classes(["1", "2"], tmp_path / "names.csv")
+
+
+def test_a_row_matches_exactly_or_by_an_unambiguous_spelling(tmp_path):
+    (table := tmp_path / "names.csv").write_text("A,best\na,small\n10,ten\nSea Horse,fish\n")
+    found = name_classes(["a", "A", "A-", "010", "10", "sea_horse"], table)
+    assert [named.name for named in found] == ["small", "best", "A-", "", "ten", "fish"]
+    with pytest.raises(UserError, match="no row for the classes sea_horse, sea-horse"):
+        name_classes(["sea_horse", "sea-horse"], table)

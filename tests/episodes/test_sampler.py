@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from episodes.errors import UserError
-from episodes.sampler import sample_episodes
+from episodes.sampler import episode_batches, sample_episodes
 
 
 def sized(counts):
@@ -68,3 +68,12 @@ def test_imbalanced_episodes_are_well_formed(counts, concentration, seed):
 def test_imbalanced_queries_have_the_dirichlets_spread():
     shares = (sample_episodes(sized([100] * 5), 5, 1, 15, 1000, 0, 2).answers == 0).float().mean(dim=1)
     assert shares.std().item() == pytest.approx((0.2 * 0.8 / 11) ** 0.5, rel=0.1)
+
+
+@pytest.mark.parametrize("imbalance", [None, 2])
+def test_batches_are_the_same_episodes_in_parts(imbalance):
+    arguments = sized(range(20, 30)), 5, 2, 3, 10, 7, imbalance
+    whole, parts = sample_episodes(*arguments), list(episode_batches(*arguments, size=4))
+    assert list(map(len, parts)) == [4, 4, 2]
+    for name, indices in vars(whole).items():
+        assert torch.equal(indices, torch.cat([getattr(part, name) for part in parts]))
