@@ -24,7 +24,7 @@ class Benchmark:
 
     def identify(self, label: str) -> str | None:
         """The id of the class that a layout calls `label`, if the benchmark has it."""
-        key = canonical(label)
+        key = canonical(label.rpartition("/")[2])  # A leaf class may lie under its superclass.
         if self.name in CIFAR_BENCHMARKS:
             return self._cifar_ids.get(key)
         if is_imagenet_id(key[:9]):

@@ -21,9 +21,9 @@ class Settings(BaseModel):
 class DataSettings(Settings):
     dataset: DatasetName | None = None
     path: str | None = None
-    layout: str | None = None
+    layout: str | None = None  # One of `episodes.sources.LAYOUTS`. Recognised from the files by default.
     label_column: str | None = None
-    class_level: Literal["top", "leaf"] | None = None
+    class_level: Literal["top", "leaf"] | None = None  # Which of nested folders are the classes.
     class_names: str | None = None
     split_seed: Seed = 0
     classes: dict[Split, list[str]] | None = None

@@ -1,5 +1,6 @@
 """Which of a user's own classes train, validate and test."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
 from episodes.cache import digest
@@ -32,14 +33,25 @@ def split_classes(found_in: Mapping[str, Collection[Split | None]], seed: int) -
 
 def checked_split(chosen: Mapping[Split, list[str]], ids: Collection[str]) -> ClassSplit:
     """The split that `data.classes` spells out, in the data's own spelling."""
-    spelling = {canonical(id): id for id in ids}
-    named = [canonical(id) for split in chosen.values() for id in split]
-    if missing := [id for id in named if id not in spelling]:
+    spellings = defaultdict(list)
+    for id in ids:
+        spellings[canonical(id)].append(id)
+
+    def spelt(name: str) -> str | None:
+        alike = [name] if name in ids else spellings[canonical(name)]
+        if len(alike) > 1:
+            raise UserError(
+                f'"{name}" in data.classes could be any of {some(alike)}. Spell it as one of them.'
+            )
+        return alike[0] if alike else None
+
+    if missing := [name for names in chosen.values() for name in names if spelt(name) is None]:
         raise UserError(f"The data lacks classes of the split recorded in data.classes: {some(missing)}.")
-    if len(set(named)) < len(named):
-        repeated = sorted({id for id in named if named.count(id) > 1})
+    classes = {split: [spelt(name) or name for name in chosen.get(split, [])] for split in SPLITS}
+    counts = Counter(id for split in classes.values() for id in split)
+    if repeated := sorted(id for id, count in counts.items() if count > 1):
         raise UserError(f"data.classes names these classes more than once: {some(repeated)}.")
-    return {split: [spelling[canonical(id)] for id in chosen.get(split, [])] for split in SPLITS}
+    return classes
 
 
 def _seeded(ids: list[str], seed: int) -> ClassSplit:
@@ -49,7 +61,7 @@ def _seeded(ids: list[str], seed: int) -> ClassSplit:
 
 
 def _shuffled(ids: list[str], seed: int) -> list[str]:
-    return sorted(ids, key=lambda id: digest(seed, canonical(id)))
+    return sorted(ids, key=lambda id: (digest(seed, canonical(id)), id))
 
 
 def _share(total: int, fraction: float, parts: int) -> int:
@@ -61,7 +73,7 @@ def _refuse_restarted_numbers(splits: list[list[str]]) -> None:
     """Classes 0-63, 0-15 and 0-19 are most likely 100 classes, which pooling would mix up."""
     keys = [{canonical(id) for id in ids} for ids in splits]
     for first in (0, 1):
-        counted = all(each == {str(first + number) for number in range(len(each))} for each in keys)
+        counted = all(numbers == {str(first + step) for step in range(len(numbers))} for numbers in keys)
         if counted and len(set(map(len, keys))) > 1:
             raise UserError(
                 f"Each split numbers its classes from {first}, but they have different counts, so one number "

@@ -1,74 +1,123 @@
 """One reader for each layout, and the recognition of a layout from its path."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from episodes.benchmarks import CIFAR_BENCHMARKS, Benchmark
-from episodes.errors import UserError
+from episodes.errors import UserError, some
+from episodes.registry import Registry
 from episodes.settings import DataSettings
-from episodes.sources import lists, pickles
 from episodes.sources.archives import ARCHIVE_SUFFIXES, unpack
-from episodes.sources.base import Source, files_with, subfolders
-from episodes.sources.folders import class_folders
-from episodes.sources.ilsvrc import ilsvrc
-from episodes.sources.parquet import parquet
+from episodes.sources.base import Record, Source, entries, files_with
+from episodes.sources.signs import other_task
+from episodes.sources.tree import Tree, wrapped
 
-Reader = Callable[[Path], Source | None]
+__all__ = ["LAYOUTS", "Record", "Source", "Tree", "find_source"]
 
-# Where torchvision, learn2learn and Kaggle put a dataset below the folder that users name.
-_CIFAR_FOLDERS = ("cifar-100-python", "cifarfs/processed")
-_ILSVRC_FOLDERS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC")
+# In the order in which they are tried.
+LAYOUTS = Registry(
+    "layout",
+    {
+        "cifar-100": "episodes.sources.pickles:cifar100",
+        "cifar-pickles": "episodes.sources.pickles:cifar_pickles",
+        "mini-imagenet": "episodes.sources.pickles:mini_imagenet",
+        "tiered-imagenet": "episodes.sources.pickles:tiered_imagenet",
+        "ilsvrc": "episodes.sources.ilsvrc:ilsvrc",
+        "parquet": "episodes.sources.parquet:parquet",
+        "coop": "episodes.sources.lists:coop",
+        "aircraft": "episodes.sources.lists:aircraft",
+        "table": "episodes.sources.listings:label_table",
+        "split-lists": "episodes.sources.listings:split_lists",
+        "cub": "episodes.sources.lists:cub",
+        "folders": "episodes.sources.folders:class_folders",
+    },
+)
+# These look through wrapping folders themselves, since a list may lie outside the wrapper.
+_WHOLE_TREE = ("table", "split-lists", "cub", "folders")
+
+# Where torchvision, learn2learn and Kaggle put a benchmark below the folder that users name.
+_INNER_FOLDERS = {
+    **dict.fromkeys(["cifar-100-python", "cifarfs/processed"], CIFAR_BENCHMARKS),
+    "mini-imagenet": ("mini-imagenet",),
+    "tiered-imagenet": ("tiered-imagenet",),
+    **dict.fromkeys(["ILSVRC/Data/CLS-LOC", "Data/CLS-LOC"], ("mini-imagenet", "tiered-imagenet")),
+}
+_ARCHIVE_DEPTH = 2
 
 
 def find_source(
-    path: Path, benchmark: Benchmark | None = None, settings: DataSettings | None = None
+    path: Path,
+    benchmark: Benchmark | None = None,
+    settings: DataSettings | None = None,
+    *,
+    fewest_classes: int = 2,
 ) -> Source:
+    """The labelled images at `path`. A tree that is not understood is a `UserError`.
+
+    Args:
+        path: A folder, an archive, a table or a Parquet file.
+        benchmark: The one to look for, since a folder may hold several.
+        settings: Their `layout`, `label_column` and `class_level` say how to read the files. A layout of the
+            form `package:Name` is imported, so the caller vouches that the user named it.
+        fewest_classes: Class folders or a table with fewer are refused.
+    """
     if not path.exists():
-        raise UserError(f"{path} does not exist. --data takes a folder, an archive, a CSV or Parquet.")
+        raise UserError(f"{path} does not exist. --data takes a folder, an archive, a table or Parquet.")
+    real = path.resolve()
+    if real.is_file() and real.suffix != path.suffix and path.suffix:  # A link into Hugging Face's blobs.
+        real = path.parent.resolve() / path.name
     try:
-        source = _search(path.resolve(), benchmark, unpacked=False)
+        return _search(Tree(real, benchmark, settings or DataSettings(), fewest_classes))
     except OSError as error:
         raise UserError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from None
-    if source is None:
-        raise UserError(
-            f"Found no labelled images in {path}. Expected two or more class folders (<class>/<image>), an "
-            "archive of them, a CSV of path and label, Parquet, or a benchmark's own files."
-        )
-    return source
 
 
-def _search(path: Path, benchmark: Benchmark | None, unpacked: bool) -> Source | None:
-    readers, inner_folders = _layouts(benchmark)
-    for reader in readers:
-        if source := reader(path):
-            return source
-    if inner := next((path / name for name in inner_folders if (path / name).is_dir()), None):
-        return _search(inner, benchmark, unpacked)
-    if source := class_folders(path):
-        return source
-    if path.is_dir():
-        folders = [folder for folder in subfolders(path) if folder.resolve() not in (path, *path.parents)]
-        if len(folders) == 1 and (source := _search(folders[0].resolve(), benchmark, unpacked)):
-            return source  # It was only wrapped in a folder.
-        if len(tables := files_with(path, ".csv", ".tsv")) == 1:
-            return lists.csv_list(tables[0])
-    if not unpacked and (archives := files_with(path, *ARCHIVE_SUFFIXES)):
-        return _search(unpack(archives), benchmark, unpacked=True)
-    return None
+def _search(tree: Tree, depth: int = 0) -> Source:
+    levels = list(_levels(tree))
+    whole = next((level for level, is_known in reversed(levels) if is_known), tree)
+    for name in [tree.settings.layout] if tree.settings.layout else LAYOUTS:
+        read = LAYOUTS.load(name)
+        for level in [whole] if name in _WHOLE_TREE else [level for level, _ in levels]:
+            if source := read(level):
+                return source
+    for level, _ in levels if depth < _ARCHIVE_DEPTH else []:
+        if archives := files_with(level.path, *ARCHIVE_SUFFIXES):
+            beside = [
+                file for outer, _ in levels if outer.path.is_dir() for file in files_with(outer.path, "")
+            ]
+            unpacked = replace(tree, path=unpack(archives), packed=tree.packed or level.path, beside=beside)
+            return _search(unpacked, depth + 1)
+    raise _refusal(whole)
 
 
-def _layouts(benchmark: Benchmark | None) -> tuple[list[Reader], tuple[str, ...]]:
-    """One folder may hold several benchmarks, so only the layouts that can hold this one are tried."""
-    general: list[Reader] = [parquet, lists.coop, lists.aircraft, lists.csv_list]
-    cifar: list[Reader] = [pickles.cifar100, pickles.fc100]
-    imagenet: dict[str, Reader] = {
-        "mini-imagenet": pickles.mini_imagenet,
-        "tiered-imagenet": pickles.tiered_imagenet,
-    }
-    if benchmark is None:
-        return [*cifar, *imagenet.values(), *general], (*_CIFAR_FOLDERS, *imagenet, *_ILSVRC_FOLDERS)
-    if benchmark.name in CIFAR_BENCHMARKS:
-        return [*cifar, *general], _CIFAR_FOLDERS
-    own: list[Reader] = [imagenet[benchmark.name], functools.partial(ilsvrc, benchmark=benchmark)]
-    return [*own, *general], (benchmark.name, *_ILSVRC_FOLDERS)
+def _levels(tree: Tree, is_known: bool = False) -> Iterator[tuple[Tree, bool]]:
+    """The tree and each folder that it wraps, with whether that is a benchmark's usual folder."""
+    yield tree, is_known
+    if tree.path.is_dir():
+        usual = (tree.path / name for name, held in _INNER_FOLDERS.items() if tree.may_hold(*held))
+        known = next(filter(Path.is_dir, usual), None)
+        if inner := known or wrapped(tree.path):
+            yield from _levels(replace(tree, path=inner), known is not None)
+
+
+def _refusal(tree: Tree) -> UserError:
+    named = tree.packed or tree.path
+    found = (
+        f"It holds {some(path.name for path in entries(tree.path)) or 'nothing'}."
+        if tree.path.is_dir()
+        else ""
+    )
+    if tree.settings.layout:
+        return UserError(f"{named} is not in the layout {tree.settings.layout}. {found} Leave out --layout.")
+    if tree.path.is_file():
+        found = f"No column of it names images that are in or below {tree.root}."
+    elif task := other_task(tree):
+        return UserError(f"{named}: {task}")
+    elif images := tree.files[0]:
+        found += f" Its {len(images):,} images make at most one class, and no table labels them."
+    return UserError(
+        f"Found no labelled images in {named}. {found} Give --data {tree.fewest_classes} or more class "
+        "folders (<class>/<image>), an archive of them, a table of file and label, Parquet, or a "
+        "benchmark's own files."
+    )

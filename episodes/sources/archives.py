@@ -1,14 +1,16 @@
 """Zip and tar archives, unpacked into the cache."""
 
 import lzma
+import re
 import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
-from episodes.cache import cached_folder, stamp
+from episodes.cache import cached_folder, digest, stamp
+from episodes.decoding import IMAGE_SUFFIXES, suffix
 from episodes.errors import UserError, first_line
 from episodes.progress import progress
 
@@ -20,6 +22,7 @@ MAX_MEMBERS = 3_000_000
 MAX_EXPANSION = 100
 _ANY_EXPANSION_BYTES = 2**30
 
+_FORMAT = 2
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
 
 
@@ -28,14 +31,31 @@ def unpack(archives: Sequence[Path]) -> Path:
 
     def fill(folder: Path) -> None:
         for archive in archives:
+            extract = _unzip if archive.suffix.lower() == ".zip" else _untar
             try:
-                (_unzip if archive.suffix.lower() == ".zip" else _untar)(archive, folder)
+                # Among several archives, one of bare images is a class or a split, and its name says which.
+                named = len(archives) > 1 and _holds_bare_images(archive)
+                target = folder / archive.stem.removesuffix(".tar") if named else folder
+                target.mkdir(exist_ok=True)
+                extract(archive, target)
             except UnicodeDecodeError:
                 raise UserError(f"The file names in {archive} are not UTF-8. Unpack it yourself.") from None
             except _DAMAGE as error:
                 raise UserError(f"Cannot unpack {archive}: {first_line(error)}.") from None
 
-    return cached_folder("archives", stamp(archives), fill)
+    return cached_folder("archives", digest(_FORMAT, stamp(archives)), fill)
+
+
+def _holds_bare_images(archive: Path) -> bool:
+    def first_is_bare(names: Iterable[str]) -> bool:
+        images = (PureWindowsPath(name) for name in names if suffix(name) in IMAGE_SUFFIXES)
+        return len(next(images, PureWindowsPath()).parts) == 1
+
+    if archive.suffix.lower() == ".zip":
+        with zipfile.ZipFile(archive) as zipped:
+            return first_is_bare(sorted(zipped.namelist(), key=lambda name: "/" not in name))
+    with tarfile.open(archive) as tarred:
+        return first_is_bare(member.name for member in tarred)
 
 
 def _unzip(archive: Path, folder: Path) -> None:
@@ -53,13 +73,24 @@ def _unzip(archive: Path, folder: Path) -> None:
 def _untar(archive: Path, folder: Path) -> None:
     room, size = _room(archive, folder), 0
     with tarfile.open(archive) as opened:
-        for count, member in enumerate(progress(iter(opened), f"Unpacking {archive.name}", unit="file"), 1):
+        members = progress(_members(opened, folder), f"Unpacking {archive.name}", unit="file")
+        for count, (tar, member, target) in enumerate(members, 1):
             size += member.size
             _check_size(archive, count, size, room)
-            _check_name(archive, member.name, member.isdir(), folder)
+            _check_name(archive, member.name, member.isdir(), target)
             if member.issym():
                 raise UserError(f"{archive} holds a symbolic link, {member.name}. Unpack it yourself.")
-            opened.extract(member, folder, filter="data")
+            tar.extract(member, target, filter="data")
+
+
+def _members(tar: tarfile.TarFile, folder: Path) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo, Path]]:
+    """Each member, its tar and its destination. ILSVRC's inner tars are streamed, which saves 138 GB."""
+    for member in tar:
+        if member.isfile() and (id := re.fullmatch(r"(?:\./)?(n[0-9]{8})\.tar", member.name)):
+            with tarfile.open(fileobj=tar.extractfile(member)) as inner:
+                yield from ((inner, image, folder / "train" / id[1]) for image in inner)
+        else:
+            yield tar, member, folder
 
 
 def _room(archive: Path, folder: Path) -> int:

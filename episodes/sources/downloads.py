@@ -8,7 +8,7 @@ from episodes.errors import UserError, first_line
 
 _IMAGENET_LAYOUTS = {
     "mini-imagenet": "Ravi and Larochelle's images/ with train.csv, val.csv and test.csv, "
-    "learn2learn's mini-imagenet-cache-*.pkl",
+    "learn2learn's mini-imagenet-cache-*.pkl, MetaOptNet's miniImageNet_category_split_*.pickle",
     "tiered-imagenet": "learn2learn's tiered-imagenet/*.pkl",
 }
 

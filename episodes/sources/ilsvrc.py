@@ -3,49 +3,54 @@
 import functools
 from pathlib import Path
 
-from episodes.benchmarks import Benchmark
 from episodes.errors import UserError
-from episodes.sources.base import Record, Source, file_record
-from episodes.sources.folders import image_files, walk
-from episodes.sources.lists import listed, split_tables
+from episodes.sources.base import Source, file_record, files_with, split_named
+from episodes.sources.tree import Tree, find_images
+from episodes.tables import read_table
+
+_COLUMNS = {"filename": ["filename"], "label": ["label"]}
 
 
-def ilsvrc(root: Path, benchmark: Benchmark) -> Source | None:
-    train = root / "train"
+def ilsvrc(tree: Tree) -> Source | None:
+    train, benchmark = tree.path / "train", tree.benchmark
     # A benchmark's own split folders have a `train` too, but no test class in it.
+    if not benchmark or not tree.may_hold("mini-imagenet", "tiered-imagenet"):
+        return None
     if not any((train / id).is_dir() for id in benchmark.classes["test"]):
         return None
     if benchmark.name == "mini-imagenet":
-        return _mini_imagenet(root)
+        return _mini_imagenet(tree)
     folders = [train / id for id in benchmark.ids if (train / id).is_dir()]
-    records = [file_record(file, folder.name, None) for folder in folders for file in _images(folder)]
+    records = [file_record(file, folder.name, None) for folder in folders for file in find_images(folder)[0]]
     return Source.of_files("ILSVRC-2012", records)
 
 
-def _mini_imagenet(root: Path) -> Source:
-    tables = split_tables(root)
+def _mini_imagenet(tree: Tree) -> Source:
+    root, named = tree.path, tree.packed or tree.path
+    beside = named if named.is_dir() else named.parent
+    tables = [table for table in files_with(beside, ".csv") if split_named(table.stem)]
     if not tables:
         raise UserError(
-            f"{root} is ILSVRC-2012, of which miniImageNet takes 600 images a class. Put Ravi and "
+            f"{named} is ILSVRC-2012, of which miniImageNet takes 600 images a class. Put Ravi and "
             "Larochelle's train.csv, val.csv and test.csv (github.com/twitter-research/meta-learning-lstm) "
-            "beside `train`."
+            f"in {beside}."
         )
 
     @functools.cache
     def by_number(id: str) -> list[str]:
-        return sorted(_images(root / "train" / id), key=lambda file: int(Path(file).stem.rpartition("_")[2]))
+        images, _ = find_images(root / "train" / id)
+        return sorted(images, key=lambda file: int(Path(file).stem.rpartition("_")[2]))
 
-    def locate(row: Record) -> Record:
+    def locate(filename: str, label: str) -> str:
         # The list's n0153282900000005.jpg is the fifth file of n01532829 in order of ILSVRC's own numbers.
         try:
-            rank = int(Path(row.origin).stem.removeprefix(row.label))
-            return file_record(by_number(row.label)[rank - 1], row.label, row.split)
+            return by_number(label)[int(Path(filename).stem.removeprefix(label)) - 1]
         except (IndexError, ValueError):
-            raise UserError(f"{root / 'train' / row.label} has no counterpart of {row.origin}.") from None
+            raise UserError(f"{root / 'train' / label} has no counterpart of {filename}.") from None
 
-    records = [locate(row) for table in tables for row in listed(table)]
+    records = [
+        file_record(locate(**row), row["label"], split_named(table.stem))
+        for table in tables
+        for row in read_table(table, _COLUMNS, required=2)
+    ]
     return Source.of_files("ILSVRC-2012 with miniImageNet's lists", records, tables)
-
-
-def _images(folder: Path) -> list[str]:
-    return image_files(list(walk(folder)))

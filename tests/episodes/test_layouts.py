@@ -138,7 +138,7 @@ def test_learn2learn_mini_imagenet(tmp_path):
         dump(tmp_path / f"mini-imagenet-cache-{mode}.pkl", content)
     dataset = opened(tmp_path, dataset="mini-imagenet")
     test = dataset.splits["test"]
-    assert [each.name for each in test.classes] == ["nematode", "king crab"]
+    assert [image_class.name for image_class in test.classes] == ["nematode", "king crab"]
     assert np.array_equal(test.image(3), images[1])
     assert test.resolution == "84×84"
     assert dataset.title == "mini-imagenet (modified: 2/2/2 classes, 12 images)"
@@ -155,7 +155,7 @@ def test_learn2learn_tiered_imagenet(tmp_path):
         dump(tmp_path / f"tiered-imagenet/{split}_images_png.pkl", buffers)
         dump(tmp_path / f"tiered-imagenet/{split}_labels.pkl", labels)
     train = opened(tmp_path, dataset="tiered-imagenet").splits["train"]
-    assert [(each.id, each.name) for each in train.classes] == [
+    assert [(image_class.id, image_class.name) for image_class in train.classes] == [
         ("n02012849", "crane"),
         ("n03710721", "maillot"),
     ]
