@@ -99,7 +99,11 @@ class Dataset:
 
 
 def open_dataset(
-    settings: DataSettings, source: Source | None = None, all_test: bool = False, extra_names: bool = False
+    settings: DataSettings,
+    source: Source | None = None,
+    all_test: bool = False,
+    extra_names: bool = False,
+    fewest_classes: int = 2,
 ) -> Dataset:
     """Finds, checks and packs the data.
 
@@ -108,11 +112,12 @@ def open_dataset(
         source: The images, in place of those that `settings` names.
         all_test: Puts all of a user's own classes in the test split.
         extra_names: Allows rows of the names table that match no class. They become `extra_classes`.
+        fewest_classes: Data with fewer is refused.
     """
     benchmark = benchmarks().get(settings.dataset or "")
     owner = "" if source else _owner(settings)
     with stamped_files() as read_from:
-        source = source or _source(settings, benchmark)
+        source = source or _source(settings, benchmark, fewest_classes)
     if benchmark and benchmark.name not in CIFAR_BENCHMARKS:  # Most of ImageNet is in neither benchmark.
         store = pack(source, lambda label: benchmark.identify(label) is not None, benchmark.name, owner)
     else:
@@ -174,7 +179,7 @@ def _owner(settings: DataSettings) -> str:
     )
 
 
-def _source(settings: DataSettings, benchmark: Benchmark | None) -> Source:
+def _source(settings: DataSettings, benchmark: Benchmark | None, fewest_classes: int) -> Source:
     if settings.dataset == "shapes":
         if settings.path:
             raise UserError(
@@ -182,7 +187,7 @@ def _source(settings: DataSettings, benchmark: Benchmark | None) -> Source:
             )
         return shapes(settings.split_seed)
     if settings.path:
-        return find_source(Path(settings.path), benchmark, settings)
+        return find_source(Path(settings.path), benchmark, settings, fewest_classes=fewest_classes)
     if benchmark:
         return find_source(download(benchmark), benchmark)
     raise UserError("No data is named. Pass --dataset NAME or --data PATH.")

@@ -43,7 +43,7 @@ def unpack(archives: Sequence[Path]) -> Path:
             except _DAMAGE as error:
                 raise UserError(f"Cannot unpack {archive}: {first_line(error)}.") from None
 
-    return cached_folder("archives", digest(_FORMAT, stamp(archives)), fill)
+    return cached_folder("archives", digest(_FORMAT, stamp(archives)), fill, owner=str(list(archives)))
 
 
 def _holds_bare_images(archive: Path) -> bool:

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -28,6 +29,15 @@ def test_a_pack_replaces_the_earlier_one_of_its_path(tmp_path, empty_cache):
     assert opened(tmp_path / "data").pooled().fingerprint != earlier.fingerprint
     assert entries("images") == 2
     assert np.array_equal(earlier.store.pixels, pixels)
+
+
+def test_an_archive_is_unpacked_in_place_of_its_earlier_state(tmp_path, empty_cache):
+    for classes in ("ab", "abc"):
+        archive = shutil.make_archive(
+            str(tmp_path / "data"), "zip", write_folders(tmp_path / "data", classes)
+        )
+        assert len(opened(archive).classes) == len(classes)
+    assert (entries("archives"), entries("images")) == (1, 1)
 
 
 def test_leftovers_of_a_kill_are_removed(empty_cache):

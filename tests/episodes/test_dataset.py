@@ -221,3 +221,10 @@ def test_workers_are_sent_no_pixels(tmp_path):
     pairs = LabelledImages(opened(write_folders(tmp_path, LETTERS), all_test=True).pooled())
     assert len(sent := pickle.dumps(pairs)) < 4 * 32 * 32 * 3
     assert pickle.loads(sent)[7][0].equal(pairs[7][0])
+
+
+def test_one_folder_and_a_name_may_be_two_classes(tmp_path):
+    (names := tmp_path / "names.csv").write_text("class,name\nowl,barn owl\n")
+    settings = DataSettings(path=str(write_folders(tmp_path / "data", ["cat"])), class_names=str(names))
+    dataset = open_dataset(settings, all_test=True, extra_names=True, fewest_classes=1)
+    assert (counts(dataset), [extra.id for extra in dataset.extra_classes]) == ({"cat": 3}, ["owl"])

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from episodes.errors import UserError
-from episodes.names import ImageClass, name_classes, readable
+from episodes.names import ImageClass, name_classes, read_classes, readable
 
 
 @pytest.mark.parametrize(
@@ -94,3 +94,17 @@ def test_a_row_matches_exactly_or_by_an_unambiguous_spelling(tmp_path):
     assert [named.name for named in found] == ["small", "best", "A-", "", "ten", "fish"]
     with pytest.raises(UserError, match="no row for the classes sea_horse, sea-horse"):
         name_classes(["sea_horse", "sea-horse"], table)
+
+
+def test_rows_without_images_may_be_classes(tmp_path):
+    (table := tmp_path / "names.csv").write_text("class,name\nCAT,tabby\nowl,barn owl\n")
+    found = name_classes(["cat", "dog"], table, extra_names=True)
+    assert found == [ImageClass("cat", "tabby"), ImageClass("dog", "dog"), ImageClass("owl", "barn owl")]
+
+
+@pytest.mark.parametrize("header", ["", "name\n", "Class\n", "label\n", "class,name\n"])
+def test_one_column_is_enough_for_classes(tmp_path, header):
+    (tmp_path / "names.csv").write_text(f"{header}sea_horse\nA-\nA\n010\ntext\nfolder\n")
+    found = read_classes(tmp_path / "names.csv")
+    assert [named.id for named in found] == ["sea_horse", "A-", "A", "010", "text", "folder"]
+    assert found[0].name == "sea horse"
