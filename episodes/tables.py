@@ -16,6 +16,8 @@ _DELIMITERS = "\t;,|"
 _NO_DELIMITER = "\x1f"
 _SEARCH_CHARACTERS = 100_000
 _SEARCH_ROWS = 20
+# Excel's `sep=` line, comments at the top, and the fence of a table that was pasted from Markdown.
+_NOT_ROWS = re.compile(r'\A(?:"?sep=.*\n|# [^\t;,|\n]*\n|```\w*\n)+|^```\s*\Z', re.MULTILINE)
 # What people head columns with, whatever the table is about.
 _ANY_HEADING = re.compile(
     r"((class|common|display|english|entity|node|relation|edge|head|tail|source|target)?"
@@ -54,7 +56,7 @@ def read_table(path: Path, columns: Columns, required: int) -> list[dict[str, st
 
 def read_rows(path: Path, headings: Collection[str], required: int = 2) -> list[Row]:
     """The rows that hold anything. The expected `headings` and `required` cells show the delimiter."""
-    text = read_text(path)
+    text = _NOT_ROWS.sub(lambda found: "\n" * found[0].count("\n"), read_text(path))
 
     def fit(delimiter: str) -> tuple[int, int, int]:
         """Where several would serve, the right one is the first on each line."""
@@ -99,7 +101,7 @@ def _rows(text: str, delimiter: str, strict: bool = False) -> list[Row]:
     text = re.sub(r"(?m)(?<=\") +(?=[\t;,|]|$)", "", text)  # Padding after a closing quote is harmless.
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
     rows = ((reader.line_num, [cell.strip("\0").strip() for cell in cells]) for cells in reader)
-    return [(line, cells) for line, cells in rows if any(cells) and cells[0] != "sep="]
+    return [(line, cells) for line, cells in rows if any(cells)]
 
 
 def _header_and_body(rows: list[Row], columns: Columns, required: int) -> tuple[list[str], list[Row]]:
@@ -111,7 +113,7 @@ def _header_and_body(rows: list[Row], columns: Columns, required: int) -> tuple[
         if complete and (len(places) > 1 or (index > 0 and line > rows[index - 1][0] + 1 and index < 4)):
             return cells, [row for row in rows[index + 1 :] if row[1] != cells]
     rows = rows[next((index for index, row in enumerate(rows) if filled(row[1]) >= required), len(rows)) :]
-    if len(rows) > 1 and _is_header(rows[0][1], [cells for _, cells in rows[1:]], columns):
+    if rows and _is_header(rows[0][1], [cells for _, cells in rows[1:]], columns):
         return rows[0][1], [row for row in rows[1:] if row[1] != rows[0][1]]
     return [], rows
 
@@ -129,7 +131,11 @@ def _is_header(first: list[str], below: list[list[str]], columns: Columns) -> bo
         return bool(known)
     numbered = len(below) > 1 and all(re.search(r"\d", cell) for cell in under[0])
     usual = [bool(_ANY_HEADING.fullmatch(heading(cell))) for cell in first]
-    return all(usual) or (numbered and not re.search(r"\d", first[0])) or _in_place(known, columns)
+    return (
+        all(usual)
+        or (numbered and not re.search(r"\d", first[0]))
+        or bool(below and _in_place(known, columns))
+    )
 
 
 def _header_places(
@@ -137,6 +143,11 @@ def _header_places(
 ) -> dict[str, int]:
     """Unknown headings go by their position where the known ones do. Any doubt is said."""
     places = _places(header, columns)
+
+    def take(key: str, place: int) -> None:
+        log.warning('%s: the column "%s" is taken as the %s.', path, header[place], key)
+        places[key] = place
+
     if filled(header) == 1 and not any(filled(cells) > 1 for _, cells in rows):
         return {next(iter(columns)): next(place for place, cell in enumerate(header) if cell)}
     unknown = not places
@@ -146,8 +157,11 @@ def _header_places(
             # After the known headings, a column is as likely to hold the user's own notes.
             usual = place < max(required, 2) and _ANY_HEADING.fullmatch(heading(cell))
             if key not in places and cell and (unknown or usual or place < between or required > 2):
-                log.warning('%s: the column "%s" is taken as the %s.', path, cell, key)
-                places[key] = place
+                take(key, place)
+    if len(header) == len(columns) == len(places) + 1:  # One key and one column are left for each other.
+        [key], [place] = columns.keys() - places.keys(), set(range(len(header))) - set(places.values())
+        if header[place] and _ANY_HEADING.fullmatch(heading(header[place])):
+            take(key, place)
     unread = [cell for place, cell in enumerate(header) if cell and place not in places.values()]
     if unread and (absent := [key for key in columns if key not in places]):
         log.warning(

@@ -10,7 +10,7 @@ from episodes.registry import Registry
 from episodes.settings import DataSettings
 from episodes.sources.archives import ARCHIVE_SUFFIXES, unpack
 from episodes.sources.base import Record, Source, entries, files_with
-from episodes.sources.signs import other_task
+from episodes.sources.signs import other_files, other_task
 from episodes.sources.tree import Tree, wrapped
 
 __all__ = ["LAYOUTS", "Record", "Source", "Tree", "find_source"]
@@ -115,9 +115,10 @@ def _refusal(tree: Tree) -> UserError:
     elif task := other_task(tree):
         return UserError(f"{named}: {task}")
     elif images := tree.files[0]:
-        found += f" Its {len(images):,} images make at most one class, and no table labels them."
+        found += f" Its {len(images):,} images make at most one class, and no table labels them. "
+        found += other_files(tree)
     return UserError(
-        f"Found no labelled images in {named}. {found} Give --data {tree.fewest_classes} or more class "
-        "folders (<class>/<image>), an archive of them, a table of file and label, Parquet, or a "
+        f"Found no labelled images in {named}. {found.strip()} Give --data {tree.fewest_classes} or more "
+        "class folders (<class>/<image>), an archive of them, a table of file and label, Parquet, or a "
         "benchmark's own files."
     )

@@ -45,7 +45,7 @@ class Source:
         cls, layout: str, records: list[Record], lists: Sequence[Path] = (), notes: Sequence[str] = ()
     ) -> "Source":
         """Image files, labelled by where they lie or by the files in `lists`."""
-        files: list[str | Path] = [*lists, *(record.origin for record in records)]
+        files: list[str | Path] = [*lists, *[record.origin for record in records]]
         runs = itertools.groupby(records, operator.attrgetter("label", "split"))
         labels = [(*key, len(list(run))) for key, run in runs]
         return cls(layout, digest(stamp(files), labels), lambda: records, len(records), notes)

@@ -1,8 +1,9 @@
 """Class folders, alone or under split folders, below any wrapping folders."""
 
+import functools
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -38,6 +39,7 @@ def class_folders(tree: Tree) -> Source | None:
     return Source.of_files(layout, records, notes=ignored(tree, records))
 
 
+@functools.lru_cache(maxsize=1)  # Three layouts ask in turn.
 def folder_records(tree: Tree) -> list[Record]:
     """The images under their folders' names. Nothing if there are too few classes, and an error in doubt."""
     classes = _classes(_unwrapped(_scan(tree)))
@@ -63,7 +65,7 @@ def folder_records(tree: Tree) -> list[Record]:
 
 def ignored(tree: Tree, records: Sequence[Record], read: Sequence[object] = ()) -> list[str]:
     """Notes on the files that are in no record, and were not `read` as lists."""
-    used = {*(record.origin for record in records), *map(str, read)}
+    used = {record.origin for record in records}.union(map(str, read))
     images, others = ([tree.relative(file) for file in files if file not in used] for files in tree.files)
     notes = [f"Left out, as no class or split is given for them: {some(images, 4)}."] if images else []
     return notes + [f"Ignored, as not images: {some(others)}."] * bool(others)
@@ -71,6 +73,10 @@ def ignored(tree: Tree, records: Sequence[Record], read: Sequence[object] = ()) 
 
 def image_files(files: Sequence[str]) -> list[str]:
     return list(filter(is_image, files))
+
+
+def _count(folders: Iterable[_Folder]) -> int:
+    return sum(len(folder.images) + _count(folder.folders.values()) for folder in folders)
 
 
 def _scan(tree: Tree) -> _Folder:
@@ -87,7 +93,7 @@ def _unwrapped(folder: _Folder) -> _Folder:
     """Below any lone folders, down to a lone split or class. A wrapper may hold a few pictures of its own."""
     while len(folder.folders) == 1:
         [inner] = folder.folders.values()
-        below = sum(len(child.images) for _, child in inner.descend()) - len(inner.images)
+        below = _count(inner.folders.values())
         is_class = inner.images and (len(inner.folders) < 2 or len(inner.images) >= below)
         if is_class or split_named(inner.name):
             break
@@ -140,6 +146,7 @@ def _check_names(tree: Tree, labels: set[str], records: list[Record]) -> None:
         refuse(
             signs.other_task(tree)
             or f"the folders {some(names)} do not look like classes, and no table labels their images. "
+            f"{signs.other_files(tree)}"
             "Give --data the folder that holds the class folders, or a table of file and label."
         )
     if mask := signs.masks([record.origin for record in records]):
@@ -152,7 +159,10 @@ def _check_depth(tree: Tree, classes: list[_Folder]) -> None:
         {_label(names, folder, "leaf")[0] for names, inner in folder.descend() if inner.images}
         for folder in classes
     ]
-    if 2 * len(nested) > len(classes) and any(len(labels) > 1 for labels in leaves):
+    prevalent = 2 * len(nested) >= len(classes) or 2 * _count(nested) > _count(classes)
+    if prevalent and any(
+        len(labels) > 1 for labels, folder in zip(leaves, classes, strict=True) if not folder.images
+    ):
         top, leaf = sorted({folder.name for folder in classes}), sorted(set().union(*leaves))
         raise UserError(
             f"{tree.packed or tree.path} has folders within folders, so its classes are ambiguous. Pass "

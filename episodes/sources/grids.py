@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from episodes.errors import UserError, first_line
+from episodes.errors import UserError
 from episodes.files import read_text
 from episodes.sources.base import split_mentioned
 from episodes.sources.parquet import opened_parquet
@@ -36,13 +36,17 @@ def read_grid(path: Path, headings: Collection[str]) -> list[Row]:
 
 
 def _json(path: Path) -> Any:
-    text = read_text(path)
-    try:
-        if path.suffix.lower() == ".json" and not re.match(r"\s*\{.*\}[ \t]*\n\s*\{", text):
+    def parse(text: str, lines_above: int = 0) -> Any:
+        try:
             return json.loads(text)
-        return [json.loads(line) for line in text.split("\n") if line.strip()]
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not well-formed JSON: {first_line(error)}.") from None
+        except json.JSONDecodeError as error:
+            raise UserError(f"{path}, line {lines_above + error.lineno} is not JSON: {error.msg}.") from None
+
+    text = read_text(path)
+    one_a_line = path.suffix.lower() != ".json" or re.match(r"\s*\{.*\}[ \t]*\n\s*\{", text)
+    if not one_a_line or text.lstrip().startswith("[\n"):
+        return parse(text)
+    return [parse(line, index) for index, line in enumerate(text.split("\n")) if line.strip()]
 
 
 def _objects(content: Any) -> list[dict[str, Any]]:
@@ -95,4 +99,4 @@ def _from_objects(objects: list[dict[str, Any]]) -> list[Row]:
 def _cell(value: Any) -> str:
     if isinstance(value, list) and len(value) == 1:
         return _cell(value[0])
-    return "" if value is None else str(value)
+    return "" if value is None else str(value).strip("\0")

@@ -1,6 +1,7 @@
 """What one table says of its images: which column is which, and which file each row means."""
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -39,7 +40,6 @@ _REMARKS = re.compile(
     r"|unnamed0|index|notes?|comments?|remarks?|caption|text|description|source|url|licen[cs]e|author|credit|"
     r"photographer|width|height|size|date|time|timestamp|md5|sha\d*|probability|confidence"
 )
-_ZERO, _ONE = re.compile(r"(?i)0([.,]0+)?|false|"), re.compile(r"(?i)1([.,]0+)?|true")
 
 
 class Entry(NamedTuple):
@@ -147,12 +147,7 @@ class Table:
             return self.column(0 if self.key else 1)
         places, usual = self._candidates(), self.place(_LABEL_HEADINGS)
         others = [place for place, cell in enumerate(self.header) if cell and place != self.key]
-        flags = [
-            place
-            for place in others
-            if any(cells := set(self.column(place)))
-            and all(_ZERO.fullmatch(x) or _ONE.fullmatch(x) for x in cells)
-        ]
+        flags = [place for place in others if _mostly_flags(self.column(place))]
         if len(flags) > 1 and set(places) <= set(flags) and (usual is None or len(flags) > 2):
             return self._one_hot(flags)
         if boxes := [cell for cell in self.header if heading(cell) in _BOXES]:
@@ -172,11 +167,14 @@ class Table:
         return self.column(places[0]) if places else None
 
     def _one_hot(self, places: list[int]) -> list[str]:
-        labels = []
+        labels, classes = [], [self.header[place] for place in places]
         for (line, _), *cells in zip(self.rows, *map(self.column, places), strict=True):
-            marked = [
-                self.header[place] for place, cell in zip(places, cells, strict=True) if _ONE.fullmatch(cell)
-            ]
+            if odd := [cell for cell in cells if _flag(cell) is None]:
+                raise UserError(
+                    f'{self.path}, line {line}: "{odd[0]}" is neither 0 nor 1. Correct it, or name the '
+                    "column of labels with --label-column."
+                )
+            marked = list(itertools.compress(classes, map(_flag, cells)))
             if len(marked) > 1:
                 raise self._multi_label(f"line {line} marks {some(marked)}")
             labels.append(marked[0] if marked else "")
@@ -250,6 +248,17 @@ def distinct(records: Sequence[Record], lists: Sequence[Path]) -> tuple[list[Rec
 @functools.lru_cache(maxsize=4096)
 def _split_folder(name: str) -> Split | None:
     return split_mentioned(name) if is_structure(name) else None
+
+
+@functools.lru_cache(maxsize=64)
+def _flag(cell: str) -> bool | None:
+    """A one-hot cell's value, however a spreadsheet spells it."""
+    found = re.fullmatch(r"(?i)([01])([.,]0+)?(e\+?0+)?|(true)|false|", cell)
+    return (found[1] == "1" or bool(found[4])) if found else None
+
+
+def _mostly_flags(cells: list[str]) -> bool:
+    return any(cells) and 2 * sum(_flag(cell) is not None for cell in cells) > len(cells)
 
 
 def _header(rows: list[Row], first: int, key: int) -> tuple[list[str], int]:

@@ -64,6 +64,8 @@ def _candidates(tree: Tree) -> list[Path]:
     """The files that may be tables or lists. Those of a split come first, and train before test."""
     if tree.path.is_file():
         return files_with(tree.path, *GRID_SUFFIXES)
+    if not tree.files[0]:
+        return []
     prefix = os.path.join(tree.path, "")
     names = [*(file for file in tree.files[1] if file.startswith(prefix)), *map(str, tree.beside)]
     files = [Path(name) for name in names if name.lower().endswith(GRID_SUFFIXES)]
@@ -221,7 +223,7 @@ def _split(
                     continue
                 raise UserError(f"{vague[0]} in {file} fits several files. Spell its path out. {_OVERRULE}")
             families[file.parent, str(_family(file))][file] = [
-                record._replace(split=split)
+                Record(record.origin, record.label, split, record.content)
                 for name, split in zip(names, splits, strict=True)
                 for record in named(name)
             ]

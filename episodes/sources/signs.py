@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 
 from episodes.decoding import suffix
+from episodes.errors import some
 from episodes.sources.base import split_named, words
 from episodes.sources.tree import Tree, first_bytes
 
@@ -63,3 +64,9 @@ def other_task(tree: Tree) -> str:
                 return f"{tree.relative(file)} holds boxes or outlines, as in a {tool} export. {advice}"
     mask = masks(images)
     return f"There are segmentation masks, such as {tree.relative(mask)}. {advice}" if mask else ""
+
+
+def other_files(tree: Tree) -> str:
+    """A sentence on the files that the user may think hold labels, or nothing."""
+    files = some(map(tree.relative, tree.files[1]), 4)
+    return f"No column of image names beside one of labels was found in {files}. " if files else ""

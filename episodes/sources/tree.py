@@ -22,7 +22,7 @@ _SIGNATURES = re.compile(
 _LIST_FOLDERS = {"split", "splits", "meta", "labels", "annotations", "lists", "filelists"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tree:
     """A layout is a function from a `Tree` to a `Source`, or to None if the files are not its own."""
 

@@ -46,7 +46,16 @@ def test_a_column_of_notes_is_not_guessed_to_be_names(read, caplog):
         read("id,notes\nQ1,mine", ENTITIES, 2)
 
 
-@pytest.mark.parametrize("above", ["", "name\n", "My list\n\nID\n"])
+@pytest.mark.parametrize("above", ["", "name\n", "My list\n\nID\n", "sep=,\nname\n", "# From me\n# Today\n"])
 def test_a_plain_list(read, above):
     rows = read(above + "cat\ntench, Tinca tinca\ndescription\n", ENTITIES, 1, "list.txt")
     assert [id for id, *_ in rows] == ["cat", "tench, Tinca tinca", "description"]
+
+
+def test_the_one_column_left_is_the_one_key_left(read):
+    assert read("description,title,id\nsmall,cat,Q1", ENTITIES, 1) == [["Q1", "cat", "small"]]
+
+
+def test_a_header_alone_is_no_table(read):
+    with pytest.raises(UserError, match="holds no table"):
+        read("entity1,relation,entity2", TRIPLES, 3)

@@ -207,6 +207,13 @@ REFUSED = {
     "splits as classes": ("train/a.png test/b.png", {}, "test, train do not look like classes"),
     "images among classes": (under("images", PETS) + " docs/e.png", {}, "images do not look like classes"),
     "two levels": (under("pets", PETS) + " wild/fox/e.png", {}, "top for 2 classes.*leaf for 3"),
+    "classes beside queries": (under("pets", PETS) + " query/e.png", {}, "ambiguous"),
+    "a stray one-hot cell": (
+        FLAT,
+        {"x.csv": "file,cat,dog\na.png,1,0\nb.png,n/a,1\nc.png,0,1"},
+        'line 3: "n/a"',
+    ),
+    "a table with no labels": (FLAT, {"x.csv": "file\na.png"}, "was found in x.csv"),
     "yolo": ("images/train/a.png images/val/b.png", {"labels/train/a.txt": "0 0.5 0.5 0.1 0.1"}, "YOLO"),
     "coco": (
         "train2017/a.png val2017/b.png",
