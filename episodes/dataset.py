@@ -110,7 +110,7 @@ def open_dataset(
     Args:
         settings: Where the data is, and how to name and split its classes.
         source: The images, in place of those that `settings` names.
-        all_test: Puts all of a user's own classes in the test split.
+        all_test: Puts all of a user's own classes in the test split, unless the files set some aside for it.
         extra_names: Allows rows of the names table that match no class. They become `extra_classes`.
         fewest_classes: Data with fewer is refused.
     """
@@ -137,7 +137,7 @@ def open_dataset(
             notes.append(f"Left out, as data.classes puts them in no split: {some(left_out)}.")
     elif benchmark:
         split = {name: [id for id in official if id in rows] for name, official in benchmark.classes.items()}
-    elif all_test and not settings.dataset:
+    elif all_test and not settings.dataset and not _has_test_classes(store):
         split = {"train": [], "val": [], "test": list(rows)}
     else:
         split, how = split_classes(
@@ -168,6 +168,13 @@ def open_dataset(
     return Dataset(
         title, source.layout, splits, unreadable, [*source.notes, *notes], remarks, extra, read_from
     )
+
+
+def _has_test_classes(store: ImageStore) -> bool:
+    """Whether the files divide the classes, and not only each class's images, and keep some for testing."""
+    placed = set(zip(store.labels, store.splits, strict=True))
+    splits = {split for _, split in placed}
+    return len(placed) == len(set(store.labels)) and "test" in splits and None not in splits
 
 
 def _owner(settings: DataSettings) -> str:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from episodes.augment import augment_crops
 from episodes.augment.crops import centre_boxes, random_boxes, resize_boxes
-from episodes.augment.draws import Draw, batch_draws, beside, image_draws
+from episodes.augment.draws import Draw, batch_draws, image_draws, to_device
 from episodes.decoding import ImageLike, decode
 from episodes.errors import UserError
 from episodes.image_set import ImageSet
@@ -61,9 +61,9 @@ class Loader:
         if store.pixels is None:
             images = self._crop_photos(rows, boxes)
         elif self.resident is None:
-            images = resize_boxes(beside(self.mean, store.pixels[rows]), boxes, self.preprocessing)
+            images = resize_boxes(to_device(self.mean, store.pixels[rows]), boxes, self.preprocessing)
         else:
-            images = resize_boxes(self.resident[beside(self.mean, indices)], boxes, self.preprocessing)
+            images = resize_boxes(self.resident[to_device(self.mean, indices)], boxes, self.preprocessing)
 
         images = augment_crops(images, augmentation, draw).contiguous(memory_format=torch.channels_last)
         return images.sub_(self.mean).div_(self.std)
@@ -72,11 +72,11 @@ class Loader:
         size, left = self.preprocessing.size, np.arange(len(rows))
         images = self.mean.new_empty(len(rows), size, size, 3).permute(0, 3, 1, 2)
         for places, crops in self.jpegs.crops(rows, boxes) if self.jpegs else ():
-            images[beside(images, places)] = crops
+            images[to_device(images, places)] = crops
             left = np.setdiff1d(left, places)
         if len(left):
             pixels = np.stack(list(decoding_threads().map(self._crop_photo, rows[left], boxes[left])))
-            images[beside(images, left)] = beside(images, pixels).permute(0, 3, 1, 2) / 255
+            images[to_device(images, left)] = to_device(images, pixels).permute(0, 3, 1, 2) / 255
         return images
 
     def _crop_photo(self, row: int, box: np.ndarray) -> np.ndarray:

@@ -28,11 +28,6 @@ class ImageClass:
     name: str  # For encoders. Empty where the label says nothing, as a bare number does.
     description: str = ""
 
-    @property
-    def label(self) -> str:
-        """What to call it."""
-        return self.name or self.id
-
     def __str__(self) -> str:
         return self.id
 

@@ -70,9 +70,21 @@ class Photos:
 
     def measured(self) -> "Photos":
         """The same images, with the scale that the deep ones among them call for."""
-        photos = Photos((), common_range(self._or_else(None, _extent)))
+        return self.scaled(common_range(self._or_else(None, _extent)))
+
+    def scaled(self, sample_range: Sequence[float] | None) -> "Photos":
+        """The same images, with that scale for the deep ones."""
+        photos = Photos((), sample_range)
         photos._contents, photos._origins = self._contents, self._origins
         return self if photos.sample_range == self.sample_range else photos
+
+    def only(self, indices: Iterable[int]) -> "Photos":
+        """Those images, with the same scale."""
+        photos = Photos((), self.sample_range)
+        for index in indices:
+            photos._contents.append(self._contents[index])
+            photos._origins.append(self._origins[index])
+        return photos
 
     def origin(self, index: int) -> str:
         """The image's file, or else its place in the list."""

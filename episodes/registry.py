@@ -4,9 +4,11 @@ import pkgutil
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from episodes.errors import UserError, first_line
+
+T = TypeVar("T")
 
 
 def is_plugin(name: object) -> bool:
@@ -46,3 +48,12 @@ class Registry:
             raise UserError(
                 f"Cannot load the {self.kind} {name}: {first_line(error)}. Is it on PYTHONPATH?"
             ) from None
+
+    def subclass(self, name: str, base: type[T]) -> type[T]:
+        """As `load`, where the interface is a base class."""
+        found = self.load(name)
+        if not (isinstance(found, type) and issubclass(found, base)):
+            raise UserError(
+                f"The {self.kind} {name} must be a subclass of {base.__module__}.{base.__name__}."
+            )
+        return found

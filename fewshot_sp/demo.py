@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fewshot_sp.evaluation import evaluate
-from fewshot_sp.runs import Run, find_stage
+from fewshot_sp.runs import Run, find_stages
 from fewshot_sp.training import metatrain, pretrain
 
 DEMO_RUN = "runs/demo"
@@ -30,7 +30,7 @@ def demo(
 def run_or_demo(run: str | Path | None = None) -> Path:
     """That run, or else the demo's, which is trained if need be."""
     if run:
-        find_stage(run, latest=True)
+        find_stages(run)[-1].require_weights()
     elif not Run(DEMO_RUN).metatrain.finished:
         demo()
     return Path(run or DEMO_RUN).expanduser()
@@ -38,7 +38,7 @@ def run_or_demo(run: str | Path | None = None) -> Path:
 
 def with_knowledge(run: Path) -> Path:
     """That run if its text is CPKP's, or else one beside it that is meta-trained with CPKP."""
-    if find_stage(run, latest=True).config().text.encoder == "cpkp":
+    if find_stages(run)[-1].config().text.encoder == "cpkp":
         return run
     other = run.resolve().with_name(f"{run.resolve().name}-cpkp")
     metatrain(other, init=run, settings={"text.encoder": "cpkp"})

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from episodes.errors import UserError
+from fewshot_sp.config.environment import is_one_of_many
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class Team:
             raise UserError(f"A step has {batch} images to share among {self.size} processes. Start fewer.")
         return len(range(batch)[self.share]) * self.size / batch
 
-    def lead(self, action: Callable[[], T]) -> T:
+    def on_rank_zero(self, action: Callable[[], T]) -> T:
         """The first member acts, and all get its result or its error."""
         if self.size == 1:
             return action()
@@ -58,7 +59,7 @@ class Team:
 
     def agree(self, value: object, problem: str) -> None:
         """Waits for every member, and fails unless all have the same value."""
-        if any(self.any(value != self.lead(lambda: value))):
+        if any(self.any(value != self.on_rank_zero(lambda: value))):
             raise UserError(problem)
 
     def any(self, *flags: bool) -> list[bool]:
@@ -71,8 +72,8 @@ class Team:
         """`compute(indices)`, which has one entry along `dim` for each index, with the work divided."""
         if self.size == 1:
             return compute(indices)
-        each = -(-len(indices) // self.size)
-        places = torch.arange(self.rank * each, (self.rank + 1) * each).clamp(max=len(indices) - 1)
+        count = -(-len(indices) // self.size)
+        places = torch.arange(self.rank * count, (self.rank + 1) * count).clamp(max=len(indices) - 1)
         mine = compute(indices[places]).contiguous()
         parts = [torch.empty_like(mine) for _ in range(self.size)]
         dist.all_gather(parts, mine)
@@ -110,7 +111,7 @@ def current_team() -> Team:
 @contextmanager
 def teamwork() -> Iterator[Team]:
     """Within this, training and testing are shared among torchrun's processes, which must all call them."""
-    if not dist.is_torchelastic_launched():
+    if not is_one_of_many():
         yield Team()
         return
     team = Team(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))

@@ -8,7 +8,7 @@ import pytest
 from helpers import MINILM, QUICK, installed_fsp, options
 
 from fewshot_sp.cli.parser import build_parser
-from fewshot_sp.config_files import parse_setting, to_config
+from fewshot_sp.config.files import parse_setting, to_config
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from fewshot_sp.config.resolution import resolve_config
 from fewshot_sp.evaluation import evaluate
-from fewshot_sp.evaluation.scoring import interval
-from fewshot_sp.recipes import resolve_config
+from fewshot_sp.heads.scoring import interval
 from fewshot_sp.training import metatrain
 
 CONDITIONS: dict[str, dict[str, Any]] = {

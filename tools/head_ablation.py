@@ -6,12 +6,12 @@ from pathlib import Path
 from episodes.dataset import open_dataset
 from episodes.sampler import sample_episodes
 from episodes.settings import Split
-from fewshot_sp.evaluation.alignment import align_on
-from fewshot_sp.evaluation.features import Embedder, FeatureCache
-from fewshot_sp.evaluation.scoring import FeatureTable, accuracies, interval
+from fewshot_sp.features import Embedder, FeatureCache
 from fewshot_sp.heads import Head, prototype
 from fewshot_sp.heads.aligned import PARTS
-from fewshot_sp.learner import Learner
+from fewshot_sp.heads.scoring import FeatureTable, accuracies, interval
+from fewshot_sp.methods.alignment import align_on
+from fewshot_sp.methods.learner import Learner
 from fewshot_sp.runs import find_stage
 from fewshot_sp.runtime import Runtime
 

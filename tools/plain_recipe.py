@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 from episodes.settings import Preprocessing
-from fewshot_sp.config import PromptSettings
+from fewshot_sp.config.training import PromptSettings
 from fewshot_sp.models.prompt import SemanticPrompt
 
 BATCH, TEXT_WIDTH, FEATURES = 128, 512, 384

@@ -7,16 +7,16 @@ import argparse
 
 import numpy as np
 import torch
+from fewshot_sp.prediction.decision import Support, fit_decision
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from episodes.dataset import open_dataset
 from episodes.settings import DataSettings
-from fewshot_sp.evaluation.features import Embedder, FeatureCache
-from fewshot_sp.evaluation.scoring import interval
+from fewshot_sp.features import Embedder, FeatureCache
 from fewshot_sp.heads import prototype
+from fewshot_sp.heads.scoring import interval
 from fewshot_sp.prediction.classifier import load_learner
-from fewshot_sp.prediction.decision import Support, fit_decision
 from fewshot_sp.runtime import Runtime
 
 COLUMNS = ["Accuracy", "Plain prototypes", "Calibration error", "AUROC", "Known kept", "Unknown rejected"]

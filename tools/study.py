@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from episodes.errors import UserError
-from fewshot_sp.config_files import parse_setting
+from fewshot_sp.config.files import parse_setting
 
 from studies import knowledge, prompts
 from studies.report import Report

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from episodes.augment.draws import Draw, beside
+from episodes.augment.draws import Draw, to_device
 from episodes.settings import Preprocessing
 
 _ATTEMPTS = 10
@@ -44,7 +44,9 @@ def resize_boxes(
     batch, height, width, _ = pixels.shape
     size = preprocessing.size
     sides = np.tile([height, width], (batch, 1)) if sizes is None else sizes
-    left, top, right, bottom, heights, widths = beside(pixels, np.hstack([boxes, sides])).T[..., None, None]
+    left, top, right, bottom, heights, widths = to_device(pixels, np.hstack([boxes, sides])).T[
+        ..., None, None
+    ]
     across = _weights(left, right, widths, width, preprocessing) / 255
     down = _weights(top, bottom, heights, height, preprocessing)
     rows = torch.einsum("bxw,bhwc->bhxc", across, pixels.float()).reshape(batch, height, size * 3)

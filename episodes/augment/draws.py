@@ -20,7 +20,7 @@ def image_draws(digests: Iterable[int], seed: Sequence[int]) -> Draw:
     return lambda count: np.stack([stream.random(count) for stream in streams])
 
 
-def beside(images: Tensor, values: np.ndarray) -> Tensor:
+def to_device(images: Tensor, values: np.ndarray) -> Tensor:
     """`values` on the images' device, without waiting for it."""
     tensor = torch.from_numpy(values.astype(np.float32) if values.dtype.kind == "f" else values.copy())
     # Only CUDA is known to be done with pageable memory by the time that the call returns.
@@ -28,7 +28,7 @@ def beside(images: Tensor, values: np.ndarray) -> Tensor:
 
 
 def per_image(images: Tensor, values: np.ndarray) -> Tensor:
-    return beside(images, values).view(-1, 1, 1, 1)
+    return to_device(images, values).view(-1, 1, 1, 1)
 
 
 def apply_chosen(
@@ -41,6 +41,6 @@ def apply_chosen(
     images = images.clone()
     for number, operation in enumerate(operations):
         if len(chosen := np.flatnonzero(choices == number)):
-            rows = beside(images, chosen)
+            rows = to_device(images, chosen)
             images[rows] = operation(images[rows], strengths[chosen])
     return images

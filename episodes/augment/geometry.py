@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from episodes.augment.draws import Draw, apply_chosen, beside
+from episodes.augment.draws import Draw, apply_chosen, to_device
 
 _GREY = 127 / 255
 
@@ -21,7 +21,7 @@ def random_shift(images: Tensor, fraction: float, draw: Draw) -> Tensor:
     margin = round(fraction * size)
     padded = F.pad(images, [margin] * 4, mode="reflect")
     windows = padded.unfold(2, size, 1).unfold(3, size, 1)  # (batch, 3, tops, lefts, size, size)
-    top, left = beside(images, (draw(2) * (2 * margin + 1)).astype(np.int64)).T
+    top, left = to_device(images, (draw(2) * (2 * margin + 1)).astype(np.int64)).T
     return windows[torch.arange(batch, device=images.device), :, top, left]
 
 
@@ -29,7 +29,7 @@ def cutout(images: Tensor, fraction: float, draw: Draw) -> Tensor:
     """A grey square, placed as in FixMatch: pushed inside at the top and left, cut off at the other edges."""
     size = images.shape[2]
     side = int(fraction * size)
-    starts = beside(images, (draw(2) * size - side / 2).clip(min=0).astype(np.int64))
+    starts = to_device(images, (draw(2) * size - side / 2).clip(min=0).astype(np.int64))
     offsets = torch.arange(size, device=images.device) - starts[:, :, None]
     rows, columns = ((offsets >= 0) & (offsets < side)).unbind(1)
     return images.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], _GREY)
@@ -37,7 +37,7 @@ def cutout(images: Tensor, fraction: float, draw: Draw) -> Tensor:
 
 def affine(images: Tensor, matrices: np.ndarray) -> Tensor:
     """`matrices` (batch, 2, 3) take output to input coordinates, both from -1 to 1. Outside is black."""
-    grid = F.affine_grid(beside(images, matrices), list(images.shape), align_corners=False)
+    grid = F.affine_grid(to_device(images, matrices), list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, mode="nearest", align_corners=False)
 
 

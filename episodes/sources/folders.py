@@ -11,9 +11,7 @@ from episodes.errors import UserError, some
 from episodes.settings import Split
 from episodes.sources import signs
 from episodes.sources.base import Record, Source, split_mentioned, split_named
-from episodes.sources.tree import Tree, find_images, is_image, walk
-
-__all__ = ["class_folders", "find_images", "folder_records", "ignored", "image_files", "walk"]
+from episodes.sources.tree import Tree
 
 
 @dataclass
@@ -69,10 +67,6 @@ def ignored(tree: Tree, records: Sequence[Record], read: Sequence[object] = ()) 
     images, others = ([tree.relative(file) for file in files if file not in used] for files in tree.files)
     notes = [f"Left out, as no class or split is given for them: {some(images, 4)}."] if images else []
     return notes + [f"Ignored, as not images: {some(others)}."] * bool(others)
-
-
-def image_files(files: Sequence[str]) -> list[str]:
-    return list(filter(is_image, files))
 
 
 def _count(folders: Iterable[_Folder]) -> int:

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 
 from episodes.errors import UserError, first_line
 from fewshot_sp.cli.parser import build_parser
+from fewshot_sp.config.environment import is_one_of_many
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _RESUME = "Any checkpoint is kept, and repeating the command continues from it."
@@ -34,7 +35,7 @@ def collect_rarely() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(build_parser().parse_args(argv))
     name, as_json = arguments.pop("command"), arguments.pop("json", False)
-    from fewshot_sp.cli.commands import is_one_of_many, run_command
+    from fewshot_sp.cli.commands import run_command
 
     speaks = not is_one_of_many() or os.environ["RANK"] == "0"
     try:
@@ -57,7 +58,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names come in any script, and consoles do not.
     if speaks:
-        print(json.dumps(result) if as_json else report)
+        try:
+            print(json.dumps(result) if as_json else report, flush=True)
+        except BrokenPipeError:  # As after `| head`. Python would flush again on exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 2 if result.get("unreadable") else 0
 
 

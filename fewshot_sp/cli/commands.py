@@ -1,7 +1,6 @@
 """From parsed arguments to the library function that does the work."""
 
 import inspect
-import os
 import pkgutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -9,7 +8,8 @@ from typing import Any
 
 from episodes.errors import UserError
 from fewshot_sp.cli import reports
-from fewshot_sp.config_files import parse_setting
+from fewshot_sp.config.environment import is_one_of_many
+from fewshot_sp.config.files import parse_setting
 
 Result = dict[str, Any]
 
@@ -22,9 +22,11 @@ COMMANDS: dict[str, tuple[str, Callable[[Result], str]]] = {
     "test": ("fewshot_sp.evaluation:evaluate", reports.test),
     "tune": ("fewshot_sp.tuning:tune", reports.tune),
     "predict": ("fewshot_sp.prediction:predict", reports.predictions),
+    "score": ("fewshot_sp.prediction:score", reports.score),
     "export": ("fewshot_sp.prediction:export", reports.saved),
     "compare": ("fewshot_sp.evaluation:compare", lambda result: result["table"]),
     "plot": ("fewshot_sp.figures:plot", reports.saved),
+    "cache": ("fewshot_sp.inspection:inspect_cache", reports.cache),
 }
 _SHARED = ("pretrain", "metatrain", "test", "compare", "demo")
 
@@ -32,13 +34,11 @@ _SHARED = ("pretrain", "metatrain", "test", "compare", "demo")
 def run_command(name: str, arguments: dict[str, Any]) -> tuple[Result, str]:
     """The result, and the same in words."""
     settings = dict(map(parse_setting, arguments.pop("set", [])))
-    settings |= {key: arguments.pop(key) for key in list(arguments) if "." in key or key == "seed"}
+    settings |= {key: arguments.pop(key) for key in list(arguments) if "." in key or key in ("seed", "allow")}
     target, report = COMMANDS[name]
     function = pkgutil.resolve_name(target)
     # The options that every command takes mean nothing to some.
     accepted = inspect.signature(function).parameters
-    if "settings" not in accepted and settings.keys() - {"seed"}:
-        raise UserError(f"`fsp {name}` has no settings to --set.")
     arguments |= {"settings": settings}
     unused = [key for key in ("settings", "device") if key not in accepted]
     with _processes(name):
@@ -54,7 +54,3 @@ def _processes(name: str) -> AbstractContextManager[object]:
     from fewshot_sp.team import teamwork
 
     return teamwork()
-
-
-def is_one_of_many() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ and os.environ["WORLD_SIZE"] != "1"

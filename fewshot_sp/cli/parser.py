@@ -4,7 +4,10 @@ import argparse
 import functools
 from typing import Any
 
+from episodes.sources import LAYOUTS
 from fewshot_sp import __version__
+from fewshot_sp.config.registries import BACKBONES, HEADS, METHODS, PHOTO_BACKBONE, TEXT_SOURCES
+from fewshot_sp.config.text import TUNING_METHODS
 
 Parser = argparse.ArgumentParser
 
@@ -27,7 +30,8 @@ def build_parser() -> Parser:
 
     _training(command("pretrain", "train a backbone to classify the base classes"))
 
-    metatrain = command("metatrain", "train the semantic prompt on episodes")
+    metatrain = command("metatrain", "train the semantic prompt, or another method, on episodes")
+    _method(metatrain)
     _training(metatrain)
     _text(metatrain)
     _graph(metatrain)
@@ -36,25 +40,31 @@ def build_parser() -> Parser:
     _test(command("test", "measure accuracy on episodes of unseen classes", seed="test.seed"))
     _tune(command("tune", "CPKP's own protocol: tune prompts on K shots of every class"))
     _compare(command("compare", "set runs side by side on identical episodes", seed="test.seed"))
-    _predict(command("predict", "label images from a few examples of each class"))
+    _predict(command("predict", "label images from class names and a few examples"))
+    _score(command("score", "measure a classifier on labelled images"))
     _export(command("export", "write a classifier as one ONNX file"))
     _plot(commands.add_parser("plot", help="draw features, attention, curves, mistakes or knowledge"))
+    cache = command("cache", "show what the cache holds, or empty it", has_settings=False)
+    cache.add_argument("--clear", action="store_true", help="delete it all; it is made again when needed")
     return parser
 
 
-def _command(commands: Any, name: str, summary: str, seed: str = "seed") -> Parser:
+def _command(commands: Any, name: str, summary: str, seed: str = "seed", has_settings: bool = True) -> Parser:
     parser = commands.add_parser(
         name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
     )
-    _common(parser, seed)
+    _common(parser, seed, has_settings)
     return parser
 
 
-def _common(parser: Parser, seed: str) -> None:
+def _common(parser: Parser, seed: str, has_settings: bool) -> None:
     group = parser.add_argument_group("everywhere")
     group.add_argument("--seed", dest=seed, type=int, metavar="N", help="the random seed (default: 0)")
     group.add_argument("--device", help="auto (default), cpu, mps, cuda or cuda:N")
-    group.add_argument("--set", action="extend", nargs="+", metavar="KEY=VALUE", help="change any setting")
+    if has_settings:
+        group.add_argument("--set", action="extend", nargs="+", metavar="KEY=VALUE", help="change a setting")
+        about = "let a run, config or classifier use this code of yours"
+        group.add_argument("--allow", action="append", metavar="package:Name", help=about)
     group.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
@@ -88,6 +98,18 @@ def _images(parser: Parser) -> None:
         help="the images, as you have them; alone, your own classes",
     )
     add("--class-names", dest="data.class_names", metavar="FILE", help="a table of class, name, description")
+    _layout(parser)
+
+
+def _layout(parser: Parser) -> None:
+    add = parser.add_argument_group("where the layout is unclear").add_argument
+    add("--layout", dest="data.layout", metavar="NAME", help=LAYOUTS.choices)
+    add("--label-column", dest="data.label_column", metavar="NAME", help="the table's column of labels")
+    add("--class-level", dest="data.class_level", choices=["top", "leaf"], help="which folders are classes")
+
+
+def _method(parser: Parser) -> None:
+    parser.add_argument("--method", dest="metatrain.method", metavar="NAME", help=METHODS.choices)
 
 
 def _run(parser: Parser) -> None:
@@ -98,17 +120,12 @@ def _model(parser: Parser) -> None:
     _run(parser)
     add = parser.add_argument
     add("--init", metavar="RUN|CHECKPOINT", help="take weights from another run or the authors' checkpoint")
-    add("--backbone", dest="model.backbone", metavar="NAME", help="a built-in one, or a pretrained model")
+    add("--backbone", dest="model.backbone", metavar="NAME", help=BACKBONES.choices)
 
 
 def _text(parser: Parser) -> None:
     add = parser.add_argument
-    add(
-        "--text-encoder",
-        dest="text.encoder",
-        metavar="NAME",
-        help="clip, sbert, glove, cpkp, none or FILE.npz",
-    )
+    add("--text-encoder", dest="text.encoder", metavar="NAME", help=TEXT_SOURCES.choices)
     add("--text-model", dest="text.model", metavar="ID|PATH", help="the encoder's hub id or local path")
 
 
@@ -144,6 +161,7 @@ def _test(parser: Parser) -> None:
     _protocol(parser)
     _config(parser)
     _model(parser)
+    _method(parser)
     _text(parser)
     add = parser.add_argument
     add("--save", metavar="FILE.npz", help="keep the episodes, features and results for other code")
@@ -169,8 +187,7 @@ def _protocol(parser: Parser) -> None:
     _examples(parser, "test")
     add = parser.add_argument
     add("--episodes", dest="test.episodes", type=int, metavar="E", help="how many (default: 2000)")
-    heads = "aligned, prototype, logistic, simpleshot, ridge, euclidean, or your own package:Name"
-    add("--head", dest="test.head", metavar="NAME", help=heads)
+    add("--head", dest="test.head", metavar="NAME", help=HEADS.choices)
     add("--transductive", dest="test.transductive", choices=["tim", "pt-map"], help="label queries together")
     add("--imbalance", dest="test.imbalance", type=float, metavar="A", help="share queries by Dirichlet(A)")
 
@@ -185,8 +202,8 @@ def _tune(parser: Parser) -> None:
     _graph(parser)
     _limits(parser)
     add = parser.add_argument
-    methods = ["cpkp", "kp", "random-pruning", "no-feature-loss", "coop", "zero-shot", "linear-probe"]
-    add("--method", dest="tune.method", choices=methods, help="default: cpkp")
+    add("--method", dest="tune.method", metavar="NAME", help=f"{', '.join(TUNING_METHODS)}, or any head")
+    add("--protocol", dest="tune.protocol", choices=["few-shot", "base-to-new"], help="default: few-shot")
     add("--form", dest="tune.form", choices=["shr", "spe"], help="shared (default) or label-specific prompts")
     add("--shots", dest="tune.shots", type=int, metavar="K", help="training images a class")
     add("--split", dest="tune.split", choices=["val", "test"], help="which images to score (default: test)")
@@ -202,34 +219,57 @@ def _compare(parser: Parser) -> None:
 
 
 def _classifier(parser: Parser) -> None:
-    add = parser.add_argument
-    add("--support", metavar="DIR", help="labelled examples, in any layout that --data takes")
-    add("--class-names", metavar="FILE", help="a table of class, name, description")
+    add = parser.add_argument_group("the classifier").add_argument
+    add("--support", metavar="DATA", help="labelled examples, in any layout that --data takes")
+    add("--class-names", metavar="FILE", help="a list of classes, or a table of class, name, description")
+    add("--names", choices=["true", "none"], help="whether the classes' names are used (default: true)")
     add("--run", metavar="DIR", help="use this run's network, prompts and head")
-    add("--backbone", metavar="ID|PATH", help="or a pretrained backbone (default: facebook/dinov2-small)")
-    add("--classifier", metavar="FILE", help="one that was saved, in place of all the above")
+    add("--backbone", metavar="ID|PATH", help=f"or a pretrained backbone (default: {PHOTO_BACKBONE})")
+    add("--head", metavar="NAME", help=HEADS.choices)
+    add("--classifier", metavar="FILE", help="or one that was saved; --support and --class-names add to it")
+    _layout(parser)
+
+
+def _keep_known(parser: Parser) -> None:
+    about = 'the share of known photos that "none of these" spares (default: 0.95)'
+    parser.add_argument("--keep-known", type=float, metavar="SHARE", help=about)
+
+
+def _answers(parser: Parser) -> None:
+    _classifier(parser)
+    parser.add_argument("--reject", action="store_true", help='allow the answer "none of these"')
+    _keep_known(parser)
+    parser.add_argument("--report", metavar="FILE.html", help="write one page that shows the answers")
 
 
 def _predict(parser: Parser) -> None:
-    _classifier(parser)
+    _answers(parser)
     add = parser.add_argument
     add("images", nargs="*", metavar="IMAGE|DIR")
     add("--save", metavar="FILE", help="keep the classifier")
     add("--top", type=_positive, metavar="K", help="list the K likeliest classes")
-    add("--reject", action="store_true", help='allow the answer "none of these"')
     add("--out", metavar="FILE.csv", help="also write the predictions there")
+    add("--suggest", type=_positive, metavar="N", help="name the N images most worth labelling next")
+    add("--sort-into", metavar="DIR", help="copy each image into a folder for its label there")
+    add("--link", action="store_true", help="with --sort-into, make symbolic links and no copies")
+
+
+def _score(parser: Parser) -> None:
+    _answers(parser)
+    parser.add_argument("data", metavar="LABELLED_DATA", help="in any layout that --data takes")
 
 
 def _export(parser: Parser) -> None:
     _classifier(parser)
+    _keep_known(parser)
     parser.add_argument("--out", required=True, metavar="FILE.onnx")
 
 
 def _plot(parser: Parser) -> None:
     kinds = parser.add_subparsers(dest="kind", required=True, metavar="KIND")
 
-    def kind(name: str, summary: str, seed: str = "test.seed") -> Parser:
-        sub = _command(kinds, name, summary, seed)
+    def kind(name: str, summary: str, has_settings: bool = True) -> Parser:
+        sub = _command(kinds, name, summary, "test.seed" if has_settings else "seed", has_settings)
         _run(sub)
         sub.add_argument("--out", metavar="FILE", help=f"PNG, SVG or PDF (default: {name}.png)")
         return sub
@@ -247,7 +287,7 @@ def _plot(parser: Parser) -> None:
         help="attention weights (default), or the prompt's Grad-CAM",
     )
 
-    curves = kind("curves", "loss and validation accuracy, epoch by epoch", "seed")
+    curves = kind("curves", "loss and validation accuracy, epoch by epoch", has_settings=False)
     curves.add_argument("--against", metavar="DIR", help="another run, to draw on the same axes")
 
     _protocol(kind("confusion", "which classes a test takes for which"))
@@ -257,7 +297,7 @@ def _plot(parser: Parser) -> None:
     episode.add_argument("--number", type=_positive, metavar="N", help="which episode (default: 1)")
 
     add = kind(
-        "knowledge", "what CPKP learnt, in a run or a result folder of `fsp tune`", "seed"
+        "knowledge", "what CPKP learnt, in a run or a result folder of `fsp tune`", has_settings=False
     ).add_argument
     add("--against", metavar="DIR", help="another, whose feature correlation is drawn beside this one's")
     add("--class", dest="image_class", metavar="NAME", help="whose subgraph to draw")

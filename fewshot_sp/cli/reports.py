@@ -3,7 +3,7 @@
 import textwrap
 from typing import Any
 
-from fewshot_sp.tables import as_plain
+from fewshot_sp.runs.tables import as_plain
 
 Result = dict[str, Any]
 
@@ -30,10 +30,14 @@ def training(result: Result) -> str:
 def test(result: Result) -> str:
     details = [
         f"names: {result['names']}",
-        f"{result['head']} head" + f", {result['views']} views" * (result["views"] > 1),
+        f"{result['method'] if result['head'] == 'method' else result['head']} head"
+        + f", {result['views']} views" * (result["views"] > 1),
         result["transductive"] and f"transductive ({result['transductive']})",
         result["imbalance"] and f"queries shared by Dirichlet({result['imbalance']:g})",
         result["outside_data"] and "the backbone saw outside data",
+        result.get("stopped_early") and "training was stopped early",
+        result.get("stale") and "the run's pre-training has changed since",
+        result.get("may_be_selected_on_test") and "the checkpoint may have been selected on the test classes",
     ]
     return f"{_task(result)}: {_accuracy(result)}\n  {'; '.join(filter(None, details))}"
 
@@ -72,14 +76,48 @@ def predictions(result: Result) -> str:
             return f"unreadable ({row['error'].removeprefix(row['path'] + ': ')})"
         if row["label"] is None:
             return "none of these"
-        return "  ".join(f"{each['label']} {each['probability']:.1%}" for each in row.get("top", [row]))
+        return "  ".join(f"{best['label']} {best['probability']:.1%}" for best in row.get("top", [row]))
 
     lines = [as_plain([[row["path"], answer(row)] for row in result["predictions"]])]
-    if (support := result["support"]) and support["leave_one_out_accuracy"] is not None:
-        summary = "\nLeave-one-out accuracy on the {images} support images: {leave_one_out_accuracy:.1f}%"
-        doubt = "  {path} is labelled {label} but looks like {looks_like} ({probability:.0%})"
-        lines += [summary.format(**support), *(doubt.format(**each) for each in support["suspects"])]
-    return "\n".join(lines)
+    if suggestions := result.get("suggestions"):
+        lines += ["", "Most worth labelling next:", *(f"  {row['path']}" for row in suggestions)]
+    return "\n".join([*lines, *_support(result["support"])])
+
+
+def score(result: Result) -> str:
+    summary = "{accuracy:.2f}% right of {images:,} images, with a mean probability of {mean_probability:.1%}"
+    table = [["class", "right", "most often taken for"]]
+    for label, accuracy in result["per_class"].items():
+        counts = [*result["confusion"][label].items(), ("none of these", result["rejected"][label])]
+        mistakes = sorted(
+            (pair for pair in counts if pair[0] != label and pair[1]), key=lambda pair: -pair[1]
+        )
+        table.append(
+            [label, f"{accuracy:.1f}%", ", ".join(f"{other} ({count})" for other, count in mistakes[:3])]
+        )
+    return "\n".join([summary.format(**result), "", as_plain(table), *_support(result["support"])])
+
+
+def _support(support: Result | None) -> list[str]:
+    if not support or support["leave_one_out_accuracy"] is None:
+        return []
+    summary = "\nLeave-one-out accuracy on the {images} support images: {leave_one_out_accuracy:.1f}%"
+    doubt = "  {path} is labelled {label} but looks like {looks_like} ({probability:.0%})"
+    more = support["suspect_count"] - len(support["suspects"])
+    doubts = [doubt.format(**suspect) for suspect in support["suspects"]]
+    return [summary.format(**support), *doubts, *[f"  and {more} more"] * bool(more)]
+
+
+def cache(result: Result) -> str:
+    rows = [
+        [f"  {kind}", f"{held['entries']:,} entries", _size(held)] for kind, held in result["kinds"].items()
+    ]
+    verb = "Cleared" if result["cleared"] else "The cache holds"
+    return f"{verb} {_size(result)} in {result['path']}\n{as_plain(rows)}"
+
+
+def _size(held: Result) -> str:
+    return f"{held['bytes'] / 1e6:,.1f} MB"
 
 
 def saved(result: Result) -> str:
@@ -88,7 +126,7 @@ def saved(result: Result) -> str:
 
 def _task(result: Result) -> str:
     shape = f"{result['ways']}-way {result['shots']}-shot, {result['episodes']:,} episodes"
-    return f"{result['dataset']}, {result['split']} classes, {shape}"
+    return f"{result['dataset']}, {result['classes_scored']} classes, {shape}"
 
 
 def _accuracy(result: Result) -> str:

@@ -8,10 +8,10 @@ import torch
 
 from episodes.errors import UserError
 from episodes.files import read_json
-from fewshot_sp.config_files import flatten
-from fewshot_sp.evaluation.scoring import interval
+from fewshot_sp.config.files import flatten
 from fewshot_sp.evaluation.testing import evaluate
-from fewshot_sp.tables import FORMATS, Table
+from fewshot_sp.heads.scoring import interval
+from fewshot_sp.runs.tables import FORMATS, Table
 
 Result = dict[str, Any]
 

@@ -6,11 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from episodes.errors import UserError
+from episodes.errors import UserError, require_suffix
 from episodes.files import arrays_in, write_arrays
 from episodes.image_set import ImageSet
+from episodes.outputs import claim_output
 from episodes.sampler import Episodes
-from fewshot_sp.evaluation.scoring import FeatureTable, accuracies
+from fewshot_sp.heads.scoring import FeatureTable, accuracies
+
+
+def claim_arrays(path: str | Path, inputs: list[str | Path]) -> Path:
+    def is_saved_test(file: Path) -> bool:
+        with np.load(file) as arrays:
+            return {"logits", "accuracies", "data_fingerprint"} <= arrays.keys()
+
+    require_suffix(path, "--save", ".npz")
+    return claim_output(path, is_saved_test, "saved test", inputs)
 
 
 def save_arrays(
@@ -27,14 +37,14 @@ def save_arrays(
         tensors |= {"prompted_features": table.prompted[:, 0], "text": table.text}
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
     arrays["origins"] = np.array([images.origin(index) for index in range(len(images))])
-    arrays["labels"], arrays["names"] = images.labels, np.array([each.id for each in images.classes])
+    arrays["labels"], arrays["names"] = images.labels, np.array([entry.id for entry in images.classes])
     arrays["data_fingerprint"] = np.array(images.fingerprint)
     write_arrays(path, **arrays)
 
 
 def load_episodes(path: Path, images: ImageSet) -> Episodes:
     """From `support` (episodes, ways, shots) and `query` (episodes, n). The labels come from the data."""
-    support, query = (each.long() for each in _read(path, images, "support", "query"))
+    support, query = (array.long() for array in _read(path, images, "support", "query"))
     if support.ndim != 3 or query.ndim != 2 or len(support) != len(query) or len(query) < 2:
         raise UserError(
             f"{path} needs `support` (episodes, ways, shots) and `query` (episodes, n), 2 episodes or more."
@@ -52,12 +62,12 @@ def load_episodes(path: Path, images: ImageSet) -> Episodes:
     return Episodes(classes, support, query, matches.int().argmax(dim=2))
 
 
-def load_features(path: Path, images: ImageSet, episodes: Episodes) -> FeatureTable:
-    """From `indices` (n) and `features` (n, width)."""
+def load_features(path: Path, images: ImageSet, *drawn: Tensor) -> FeatureTable:
+    """From `indices` (n) and `features` (n, width), which must cover the indices `drawn`."""
     indices, features = _read(path, images, "indices", "features")
     if features.ndim != 2 or indices.shape != features.shape[:1] or not features.isfinite().all():
         raise UserError(f"{path} needs `indices` (n) and finite `features` (n, width).")
-    if not all(torch.isin(drawn, indices).all() for drawn in (episodes.support, episodes.query)):
+    if not all(torch.isin(needed, indices).all() for needed in drawn):
         raise UserError(f"{path} lacks the features of some images that the episodes draw.")
     indices, order = indices.long().sort()
     plain = features[order].float()[:, None]

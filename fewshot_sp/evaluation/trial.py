@@ -1,7 +1,7 @@
 """A model with its head and the unseen classes that it may be scored on. Tests and figures start here."""
 
-import logging
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,131 +9,170 @@ from typing import Any
 from torch import Tensor
 
 from episodes.dataset import Dataset, open_dataset
-from episodes.errors import UserError, some
+from episodes.errors import UserError
 from episodes.image_set import ImageSet
-from episodes.sampler import Episodes, derangement, sample_episodes
-from fewshot_sp.config import TestSettings
-from fewshot_sp.evaluation.features import Embedder, FeatureCache
-from fewshot_sp.evaluation.scoring import FeatureTable
-from fewshot_sp.evaluation.subject import Subject
-from fewshot_sp.heads import Head
-from fewshot_sp.heads.choice import CLASSIFIERS, FITTED, choose_head
-from fewshot_sp.learner import Learner
+from episodes.sampler import Episodes, derangement, episode_batches
+from fewshot_sp.config import Config
+from fewshot_sp.config.files import flatten
+from fewshot_sp.config.registries import BACKBONES
+from fewshot_sp.config.schema import TestSettings
+from fewshot_sp.evaluation.unseen import Unseen, unseen, with_recorded_names
+from fewshot_sp.features import Embedder, FeatureCache
+from fewshot_sp.heads import Classify, Head, Needs, Support
+from fewshot_sp.heads.scoring import FeatureTable
+from fewshot_sp.heads.transductive import Transductive
+from fewshot_sp.methods.alignment import require_statistics
+from fewshot_sp.methods.learner import Learner, load_learner
+from fewshot_sp.runs import DEFAULT_RUN, Run
+from fewshot_sp.runs.weights import Weights, find_weights
 from fewshot_sp.runtime import Runtime
-from fewshot_sp.seen import Role, already_seen
-
-log = logging.getLogger(__name__)
-
-_PUBLISHED_VIEWS = 10
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A model, ready to meet the classes that it has not seen."""
-
-    subject: Subject
+    weights: Weights
     learner: Learner
     runtime: Runtime
-    images: ImageSet
-    title: str  # What its results may be reported under.
-    head_name: str
+    test: TestSettings  # With its shots and its head filled in.
+    dataset: Dataset
+    unseen: Unseen
     head: Head
 
     @classmethod
     def prepare(
         cls,
-        subject: Subject,
-        dataset: Dataset | None = None,
+        run: str | Path | None,
+        settings: Mapping[str, Any] | None = None,
         device: str = "auto",
+        *,
+        config: str | Path | None = None,
+        dataset: Dataset | None = None,
         draws_episodes: bool = True,
         other_features: bool = False,
     ) -> "Trial":
-        config, test = subject.config, subject.config.test
-        runtime = Runtime.choose(device, config.precision)
-        dataset = dataset or open_dataset(config.data, all_test=test.split == "test")
-        if draws_episodes:
-            dataset.check({test.split: config.test_shots + test.queries})
-        learner = subject.learner(dataset).to(runtime.device)
-        name = _head_name(subject, learner, other_features)
-        head = choose_head(
-            name,
-            test.transductive,
-            test.names == "only",
-            lambda: subject.fitted_head(learner, dataset, runtime),
-        )
-        return cls(subject, learner, runtime, *_unseen(dataset, test, learner), name, head)
+        """`run` is anything that `find_weights` takes. The other arguments are `evaluate`'s."""
+        given = flatten(settings or {})
+        weights = find_weights(run or _default_run(given), config, given)
+        resolved = weights.config(config, given)
+        test, shots = resolved.test, resolved.test_shots
+        runtime = Runtime.choose(device, resolved.precision)
+        is_recorded = weights.stage is None or weights.stage.config().data == resolved.data
+        is_own_data = is_recorded and dataset is None
+        dataset = dataset or open_dataset(resolved.data, all_test=test.split == "test")
+        dataset.check({test.split: shots + test.queries if draws_episodes else 1})
 
-    @classmethod
-    def of_run(
-        cls, run: str | Path, settings: Mapping[str, Any] | None, device: str, draws_episodes: bool = True
-    ) -> "Trial":
-        return cls.prepare(Subject.find(run, None, None, settings or {}), None, device, draws_episodes)
+        learner = load_learner(weights, resolved, dataset.splits[test.split].classes)
+        learner.to(runtime.device).requires_grad_(False)
+        test = test.model_copy(update={"shots": shots, "head": _head_name(resolved, learner, other_features)})
+        head = _head(learner, test, other_features)
+        if head.needs.base_statistics:
+            require_statistics(learner, weights, resolved, runtime, dataset if is_recorded else None)
+        seen = learner.seen if is_own_data else learner.seen | weights.seen_anywhere()
+        scored = unseen(dataset, test, seen, weights.trained_on)
+        if weights.stage and learner.text and not resolved.data.class_names:
+            scored = scored._replace(images=with_recorded_names(scored.images, weights.stage))
+        return cls(weights, learner, runtime, test, dataset, scored, head)
+
+    @property
+    def images(self) -> ImageSet:
+        return self.unseen.images
+
+    @property
+    def title(self) -> str:
+        return self.unseen.title
+
+    @property
+    def needs(self) -> Needs:
+        return self.learner.needs(self.head, self.test.views)
+
+    @property
+    def classes_scored(self) -> str:
+        """`all` where the data has no split of its own, or else the split's name."""
+        is_whole = len(self.dataset.splits[self.test.split].classes) == len(self.dataset.classes)
+        return "all" if is_whole else self.test.split
 
     def description(self, episodes: Episodes) -> str:
         _, ways, shots = episodes.support.shape
-        return f"{self.title}, {self.test.split} classes, {ways}-way {shots}-shot"
+        return f"{self.title}, {self.classes_scored} classes, {ways}-way {shots}-shot"
 
-    @property
-    def test(self) -> TestSettings:
-        return self.subject.config.test
+    def batches(self, size: int | None = None) -> Iterator[Episodes]:
+        """The test's episodes, some at a time, so that memory does not grow with their number."""
+        test = self.test
+        assert test.shots
+        shape = (test.ways, test.shots, test.queries, test.episodes)
+        return episode_batches(self.images, *shape, test.seed, test.imbalance, size)
 
-    def episodes(self) -> Episodes:
-        test, shots = self.test, self.subject.config.test_shots
-        return sample_episodes(
-            self.images, test.ways, shots, test.queries, test.episodes, test.seed, test.imbalance
+    @functools.cached_property
+    def text(self) -> Tensor | None:
+        """(classes, text width), as `test.names` has it."""
+        names = self.test.names
+        text = (
+            None
+            if names == "none"
+            else self.learner.class_vectors(self.images.classes, self.needs, self.runtime.precision)
+        )
+        if text is None and names in ("shuffled", "only"):
+            raise UserError(f"--names {names} needs a model that uses text. Run `fsp metatrain` first.")
+        return (
+            text[derangement(len(text), self.test.seed)] if text is not None and names == "shuffled" else text
         )
 
-    def features(self, episodes: Episodes, views: int | None = None) -> FeatureTable:
-        test, team = self.test, self.runtime.team
-        embed = FeatureCache(
-            Embedder(self.learner.network, self.images, self.runtime, test.augment, test.seed)
+    def features(self, support: Tensor, query: Tensor, needs: Needs | None = None) -> FeatureTable:
+        """Of the images with those indices, as the head or else `needs` asks."""
+        test, needs = self.test, needs or self.needs
+        embedder = Embedder(
+            self.learner.network, self.images, self.runtime, test.augment, test.seed, needs.readout
         )
-        team.agree(
-            embed.key, "The processes see different images or weights. Give all the same command and files."
+        embed = FeatureCache(embedder)
+        self.runtime.team.agree(
+            (embed.key, self.images.fingerprint),
+            "The processes see different images or weights. Give all the same command and files.",
         )
-        views = views or test.views or (_PUBLISHED_VIEWS if self.head_name == "logistic" else 1)
-        text = _text(self.learner, self.images, test)
-        return FeatureTable.of(embed, episodes, text, views, plain_views=self.head_name not in CLASSIFIERS)
+        return FeatureTable.of(embed, support, query, self.text, needs, self.learner.space(needs))
 
 
-def _head_name(subject: Subject, learner: Learner, other_features: bool) -> str:
-    config, name = subject.config, subject.config.test.head
-    if name and ":" in name and subject.given.get("test.head") != name:
-        raise UserError(f"A config file may not name code to run. Pass --head {name} yourself.")
-    if other_features and name in FITTED:
-        raise UserError(f"--head {name} is fitted to the model's own features, so it cannot take others.")
-    if name:
-        return name
-    if not other_features and (learner.head or config.test.names == "only"):
+class _NamesOnly(Head):
+    """The control in which a head is shown no example."""
+
+    def __init__(self, head: Head) -> None:
+        if head.needs.examples:
+            raise UserError(
+                "--names only needs a head that can do without examples: aligned or names, alone."
+            )
+        self.head, self.needs = head, head.needs
+
+    def fit(self, support: Support) -> Classify:
+        return self.head.fit(support.without_examples())
+
+
+def _default_run(given: Mapping[str, Any]) -> str | None:
+    """None where --backbone names weights of its own, and is not only allowing the default run's plug-in."""
+    backbone = given.get("model.backbone")
+    if backbone in (None, *BACKBONES):
+        return DEFAULT_RUN
+    stages = Run(DEFAULT_RUN).stages if backbone in BACKBONES else []
+    return DEFAULT_RUN if stages and stages[-1].config().model.backbone == backbone else None
+
+
+def _head_name(config: Config, learner: Learner, other_features: bool) -> str:
+    test = config.test
+    if test.head:
+        return test.head
+    if other_features:  # The model's own statistics and weights do not suit them.
+        published = "prototype" if config.test_shots == 1 or test.transductive else "logistic"
+        return "euclidean" if learner.method.default_head(1, False) == "euclidean" else published
+    name = learner.default_head(config.test_shots)
+    if test.names == "only" and name != "names":
         return "aligned"
-    if config.test.transductive:
-        return "prototype"
-    if config.metatrain.metric == "euclidean":
-        return "euclidean"
-    return "prototype" if config.test_shots == 1 else "logistic"  # The published protocol.
+    return "prototype" if test.transductive and name != "aligned" else name
 
 
-def _unseen(dataset: Dataset, test: TestSettings, learner: Learner) -> tuple[ImageSet, str]:
-    """The split less the classes that the model knows, and the title that this may be reported under."""
-    images = dataset.splits[test.split]
-    # Validation classes are there to be selected on, and results on them say so.
-    roles: list[Role] = ["trained", "selected"] if test.split == "test" else ["trained"]
-    seen = already_seen(images, learner.seen, roles)
-    remaining = len(images.classes) - len(seen)
-    known = f" The model was trained or selected on {len(seen)} more: {some(seen)}." if seen else ""
-    if remaining < test.ways:
+def _head(learner: Learner, test: TestSettings, other_features: bool) -> Head:
+    assert test.head
+    head = learner.named_head(test.head)
+    if other_features and (head.needs.base_statistics or head is learner.method):
         raise UserError(
-            f"--ways {test.ways} needs that many unseen classes, and the {test.split} split of "
-            f"{dataset.title} has {remaining}.{known}"
+            f"--head {test.head} is fitted to the model's own features, so it cannot take others."
         )
-    if not seen:
-        return images, dataset.title
-    log.warning("Scoring %d unseen classes.%s", remaining, known)
-    return images.without(seen), f"{dataset.title} (the {remaining} unseen of {len(images.classes)} classes)"
-
-
-def _text(learner: Learner, images: ImageSet, test: TestSettings) -> Tensor | None:
-    if test.names in ("shuffled", "only") and learner.text is None:
-        raise UserError(f"--names {test.names} needs a model that uses text. Run `fsp metatrain` first.")
-    text = None if test.names == "none" else learner.class_vectors(images.classes)
-    return text[derangement(len(text), test.seed)] if text is not None and test.names == "shuffled" else text
+    head = Transductive(head, test.transductive) if test.transductive else head
+    return _NamesOnly(head) if test.names == "only" else head

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from episodes.errors import UserError
-from fewshot_sp.figures.style import require_figure_path, save_figure
+from fewshot_sp.figures.style import claim_figure, save_figure
 from fewshot_sp.runs import DEFAULT_RUN
 
 _FROM_MODEL = ("tsne", "attention", "confusion", "episode")
@@ -30,7 +30,8 @@ def plot(
         options |= {"settings": settings, "device": device}
     elif set(settings or {}) - {"seed"}:
         raise UserError(f"`fsp plot {kind}` has no settings to --set.")
-    path = require_figure_path(out or f"{kind}.png")
+    path = out or f"{kind}.png"
+    claim_figure(path, [image for image in options.get("images", ()) if isinstance(image, str | Path)])
     save_figure(__getattr__(f"{kind}_figure")(run, **options), path)
     return {"out": str(path)}
 

@@ -14,11 +14,12 @@ from episodes.errors import UserError
 from episodes.loader import centre_crop, normalised
 from episodes.names import ImageClass, readable
 from episodes.sampler import sample_episodes
+from fewshot_sp.config.files import flatten
 from fewshot_sp.evaluation.trial import Trial
 from fewshot_sp.figures.style import PAGE_WIDTH, page_figure, styled, wrapped
-from fewshot_sp.learner import Learner
+from fewshot_sp.methods.learner import Learner, load_learner
 from fewshot_sp.models.attention import MAPS
-from fewshot_sp.runs import find_stage
+from fewshot_sp.runs.weights import find_weights
 from fewshot_sp.runtime import Runtime
 
 _EXAMPLES = 3
@@ -45,9 +46,14 @@ def attention_figure(
         raise UserError(f"An attention figure shows at most {_MOST} images and {_MOST} classes.")
     classes = [ImageClass(each, readable(each)) for each in names]
     if len(images):
-        learner = Learner.load(find_stage(run, latest=True)).to(Runtime.choose(device).device)
+        if unused := [key for key in flatten(settings or {}) if key != "allow"]:
+            raise UserError(f"With images of your own, {unused[0]} has no effect. Leave it out.")
+        weights = find_weights(run)
+        learner = load_learner(weights, weights.config(None, settings or {})).to(
+            Runtime.choose(device).device
+        )
     else:
-        trial = Trial.of_run(run, settings, device, draws_episodes=False)
+        trial = Trial.prepare(run, settings, device, draws_episodes=False)
         learner, unseen = trial.learner, trial.images
         episode = sample_episodes(unseen, min(_EXAMPLES, len(unseen.classes)), 1, 0, 1, trial.test.seed)
         images = [unseen.image(index) for index in episode.support.flatten().tolist()]
@@ -61,7 +67,7 @@ def _overlays(images: list[np.ndarray], maps: np.ndarray, classes: list[ImageCla
     titles = [
         "Image",
         *["No prompt"] * (maps.shape[1] - len(classes)),
-        *(f"“{each.label}”" for each in classes),
+        *(f"“{each.id}”" for each in classes),
     ]
     side = min(1.4, (PAGE_WIDTH - 0.6) / len(titles))
     figure = page_figure(0.4 + side * len(images), 0.6 + side * len(titles))
@@ -94,7 +100,7 @@ def image_maps(
     if map not in MAPS:
         raise UserError(f'There is no map "{map}". Choose from {", ".join(MAPS)}.')
     network, text = learner.network, learner.class_vectors(classes)
-    if text is None:
-        raise UserError("Attention maps need a model that uses text. Run `fsp metatrain` first.")
+    if text is None or network.prompt is None:
+        raise UserError("Attention maps need a model that has a prompt. Run `fsp metatrain` first.")
     pixels = torch.stack([centre_crop(image, network.preprocessing) for image in images]).to(text.device)
     return MAPS[map](network, normalised(pixels, network.preprocessing), text).cpu()

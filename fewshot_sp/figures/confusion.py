@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from episodes.sampler import Episodes
-from fewshot_sp.evaluation.scoring import accuracies
 from fewshot_sp.evaluation.trial import Trial
 from fewshot_sp.figures.style import PAGE_WIDTH, page_figure, styled, wrapped
 
@@ -23,10 +22,12 @@ def confusion_figure(
     run: str | Path, *, settings: Mapping[str, Any] | None = None, device: str = "auto"
 ) -> Figure:
     """Over the episodes that `fsp test` scores with the same settings."""
-    trial = Trial.of_run(run, settings, device)
-    episodes, classes = trial.episodes(), trial.images.classes
-    logits = trial.features(episodes).logits(episodes, trial.head)
-    counts = confusion_counts(episodes, logits, len(classes))
+    trial = Trial.prepare(run, settings, device)
+    classes = trial.images.classes
+    counts = np.zeros((len(classes),) * 2, int)
+    for episodes in trial.batches():
+        for part, logits in trial.features(episodes.support, episodes.query).batches(episodes, trial.head):
+            counts += confusion_counts(part, logits, len(classes))
     shown = _most_confused(counts)
     shares = (100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1))[np.ix_(shown, shown)]
 
@@ -39,15 +40,15 @@ def confusion_figure(
         if round(share):
             colour = "white" if share > 35 else "black"
             axes.text(column, row, f"{share:.0f}", ha="center", va="center", size=6.5, color=colour)
-    names = [wrapped(classes[label].label, 28, lines=1) for label in shown]
+    names = [wrapped(classes[label].id, 28, lines=1) for label in shown]
     axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(shown)), names)
     figure.colorbar(
         cells, shrink=0.6, label="share of the true class's queries (%)", ticks=[0, 1, 5, 20, 50, 100]
     )
-    part = f"\nThe {len(shown)} most confused of {len(classes)} classes" * (len(classes) > _MOST_CLASSES)
+    which = f"\nThe {len(shown)} most confused of {len(classes)} classes" * (len(classes) > _MOST_CLASSES)
     figure.suptitle(
-        f"{trial.description(episodes)}: {accuracies(logits, episodes).mean():.1f}% right{part}", wrap=True
+        f"{trial.description(episodes)}: {100 * counts.trace() / counts.sum():.1f}% right{which}", wrap=True
     )
     return figure
 

@@ -1,5 +1,6 @@
 """One episode of a test, with its mistakes."""
 
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,11 @@ def episode_figure(
     run: str | Path, number: int = 1, *, settings: Mapping[str, Any] | None = None, device: str = "auto"
 ) -> Figure:
     """That episode, counted from 1, of those that `fsp test` scores with the same settings."""
-    trial = Trial.of_run(run, settings, device)
+    trial = Trial.prepare(run, settings, device)
     if not 1 <= number <= trial.test.episodes:
         raise UserError(f"The test has episodes 1 to {trial.test.episodes}, and no episode {number}.")
-    episode = trial.episodes()[number - 1 : number]
-    guesses = trial.features(episode).logits(episode, trial.head)[0].argmax(dim=1)
+    episode = next(itertools.islice(trial.batches(1), number - 1, None))
+    guesses = trial.features(episode.support, episode.query).logits(episode, trial.head)[0].argmax(dim=1)
     figure = contact_sheet(trial.images, episode, guesses)
     wrong = (guesses != episode.answers[0]).sum()
     figure.suptitle(

@@ -27,7 +27,7 @@ def contact_sheet(images: ImageSet, episodes: Episodes, guesses: Tensor | None =
     tile = min(0.7, max(0.3, (PAGE_WIDTH - _MARGIN_INCHES) / columns))
     figure = page_figure(0.55 + tile * pitch * ways, max(5, _MARGIN_INCHES + tile * columns))
     axes = figure.add_subplot(xlim=(0, columns), ylim=(pitch * ways, 0), frameon=False)
-    names = [images.classes[label].label for label in episodes.classes[0]]
+    names = [images.classes[label].id for label in episodes.classes[0]]
     tiles: list[tuple[int, float, float]] = []
     for way in range(ways):
         tiles += [(index, column, pitch * way) for column, index in enumerate(support[way].tolist())]

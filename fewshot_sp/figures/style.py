@@ -1,6 +1,7 @@
 """The look that every figure shares, and saving one."""
 
 import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from PIL import Image
 
-from episodes.errors import UserError, require_suffix
+from episodes.errors import require_suffix
 from episodes.files import replacing
+from episodes.outputs import claim_output
 
 PAGE_WIDTH = 6.9  # Inches, across both columns of a paper.
 DOTS_PER_INCH = 220
@@ -26,7 +28,7 @@ _STYLE: Any = {
     "legend.frameon": False,
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
 }
-_MAKER = "Matplotlib"
+_MAKER = "fewshot-sp figure"
 
 styled = rc_context(_STYLE)  # A decorator.
 
@@ -35,23 +37,27 @@ def page_figure(height: float, width: float = PAGE_WIDTH) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def require_figure_path(out: str | Path) -> Path:
-    """Images are also this toolkit's input, so a figure only ever replaces another figure."""
+def claim_figure(out: str | Path, inputs: Iterable[str | Path] = ()) -> Path:
+    """Images are also this toolkit's input, so a figure only ever replaces another figure of ours."""
     require_suffix(out, "A figure", ".png", ".jpg", ".pdf", ".svg")
-    path = Path(out).expanduser()
-    if path.suffix.lower() in (".png", ".jpg") and path.is_file() and path.stat().st_size:
-        with Image.open(path) as image:
-            if _MAKER not in str([image.info.get(key) for key in ("Software", "comment")]):
-                raise UserError(f"{path} is an image, and no earlier figure. Remove it, or use another name.")
-    return path
+    return claim_output(out, _is_our_figure, "figure", inputs)
+
+
+def _is_our_figure(path: Path) -> bool:
+    if path.suffix.lower() in (".pdf", ".svg"):
+        return _MAKER.encode() in path.read_bytes()
+    with Image.open(path) as image:
+        return _MAKER in str([image.info.get(key) for key in ("Software", "comment")])
 
 
 @styled
 def save_figure(figure: Figure, path: str | Path) -> None:
-    path = require_figure_path(path)
-    signed: Any = {"pil_kwargs": {"comment": _MAKER}} if path.suffix.lower() == ".jpg" else {}
-    with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=DOTS_PER_INCH, **signed)
+    """As a `.png`, `.jpg`, `.pdf` or `.svg` file, by the suffix of `path`."""
+    kind, target = Path(path).suffix.lower()[1:], claim_figure(path)
+    signatures: Any = {"jpg": {"pil_kwargs": {"comment": _MAKER}}, "png": {"metadata": {"Software": _MAKER}}}
+    with replacing(target) as temporary:
+        signature = signatures.get(kind, {"metadata": {"Creator": _MAKER}})
+        figure.savefig(temporary, format=kind, dpi=DOTS_PER_INCH, **signature)
 
 
 def wrapped(text: str, width: int, lines: int = 3) -> str:

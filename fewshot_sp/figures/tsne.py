@@ -16,7 +16,7 @@ from episodes.errors import UserError
 from episodes.sampler import sample_episodes
 from fewshot_sp.evaluation.trial import Trial
 from fewshot_sp.figures.style import COLOURS, MARKERS, page_figure, styled
-from fewshot_sp.heads import prototype
+from fewshot_sp.heads.prototype import Prototype, cosine
 
 _SUPPORTS = 5
 _QUERIES = 100
@@ -29,26 +29,27 @@ def tsne_figure(
     run: str | Path, *, settings: Mapping[str, Any] | None = None, device: str = "auto"
 ) -> Figure:
     """One map of the queries, drawn twice: with the support images unprompted, and then prompted."""
-    trial = Trial.of_run(run, settings, device, draws_episodes=False)
+    trial = Trial.prepare(run, settings, device, draws_episodes=False)
     images, test = trial.images, trial.test
     if test.ways > _MAX_WAYS:
         raise UserError(f"A t-SNE figure shows at most {_MAX_WAYS} --ways.")
     fewest = int(images.counts.min())
     shots = min(_SUPPORTS, max(1, fewest // 4))
     episode = sample_episodes(images, test.ways, shots, max(1, min(_QUERIES, fewest - shots)), 1, test.seed)
-    features = trial.features(episode, views=1).gather(episode)
-    supports = {"Without a prompt": features.plain_support[0]}
-    if features.text is not None:
+    needs = trial.learner.needs(Prototype())
+    features, [query] = trial.features(episode.support, episode.query, needs).gather(episode)
+    supports = {"Without a prompt": features.plain.view(test.ways, shots, -1)}
+    if features.text is not None and needs.text == "prompt":
         whose = "another's" if test.names == "shuffled" else "the class's"
-        supports[f"With {whose} name"] = features.support[0]
+        supports[f"With {whose} name"] = features.features.view(test.ways, shots, -1)
 
-    query, answers = features.query[0], episode.answers[0]
+    answers = episode.answers[0]
     places = _embedded(query, test.seed)
     neighbours = min(_NEIGHBOURS, len(query) // test.ways)
 
     figure = page_figure(3.6 + 0.15 * (test.ways // 5))
     panels = figure.subplots(1, len(supports), sharex=True, sharey=True, squeeze=False)[0]
-    names = [images.classes[label].label for label in episode.classes[0]]
+    names = [images.classes[label].id for label in episode.classes[0]]
     for axes, (title, support) in zip(panels, supports.items(), strict=True):
         # Mapped with the queries, prompted features would clump by what they share, which no query has.
         nearest = (support @ F.normalize(query).T).topk(neighbours).indices.cpu().numpy()
@@ -57,7 +58,8 @@ def tsne_figure(
     handles = panels[0].collections[test.ways :]
     figure.legend(handles, names, loc="outside lower center", ncols=min(5, test.ways), columnspacing=1)
     figure.suptitle(
-        f"{trial.title}, {test.split} classes: support images (large) among queries (small)", wrap=True
+        f"{trial.title}, {trial.classes_scored} classes: support images (large) among queries (small)",
+        wrap=True,
     )
     return figure
 
@@ -71,7 +73,7 @@ def _embedded(features: Tensor, seed: int) -> np.ndarray:
 
 def _one_shot_accuracy(support: Tensor, query: Tensor, answers: Tensor) -> float:
     """In the features' own space, which t-SNE distorts. Each support image serves in one episode."""
-    guesses = prototype(support.transpose(0, 1)[:, :, None], query[None]).argmax(dim=2).cpu()
+    guesses = cosine(support.transpose(0, 1), query[None]).argmax(dim=2).cpu()
     return 100 * (guesses == answers).double().mean().item()
 
 

@@ -1,7 +1,5 @@
-"""Support and query features to logits, for a batch of episodes."""
+"""A head is fitted to a support set and gives a classifier, for a batch of episodes at once."""
 
-from fewshot_sp.heads.features import EpisodeFeatures, Head
-from fewshot_sp.heads.linear import logistic, ridge
-from fewshot_sp.heads.prototype import euclidean, prototype
+from fewshot_sp.heads.interface import Classify, EpisodeFeatures, FunctionHead, Head, Needs, Space, Support
 
-__all__ = ["EpisodeFeatures", "Head", "euclidean", "logistic", "prototype", "ridge"]
+__all__ = ["Classify", "EpisodeFeatures", "FunctionHead", "Head", "Needs", "Space", "Support"]

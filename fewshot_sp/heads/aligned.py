@@ -1,156 +1,24 @@
-"""The aligned head: a prototype blended from the support images and from what their class's text predicts.
+"""The aligned head: a prototype blended from the support images and from what their class's text predicts."""
 
-Its parts are the plain mean, that mean denoised, the prompted mean, the centre predicted from text, and the
-centre predicted from text and support together. Base classes give the predictors and validation the blend.
-"""
-
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
-
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from fewshot_sp.heads.features import EpisodeFeatures
-from fewshot_sp.heads.space import FittedSpace, class_spread, project, whitening_matrix
-
-PARTS = ("plain", "denoised", "prompted", "text", "joint")
-_WHITENINGS = (0, 0.25, 0.5)
-_RIDGES = (0.3, 1.0, 3.0)
+from fewshot_sp.heads.interface import Classify, Needs, Support
+from fewshot_sp.heads.prototype import Prototype, Transform
 
 
-class BaseClasses(NamedTuple):
-    features: Tensor  # (images, width), plain
-    labels: Tensor
-    text: Tensor | None  # (classes, text width)
+class Aligned(Prototype):
+    needs = Needs(plain_views=True, base_statistics=True, examples=False)
+    usual_scale = 1
 
+    def points(self, support: Support) -> tuple[Tensor, Transform]:
+        """Each example stands at its class's prototype."""
+        base = support.base
+        return support.members.mT @ base.prototypes(support), base.place
 
-Validation = Callable[[int], tuple[EpisodeFeatures, Tensor]]  # Shots → episodes, and their queries' ways
-
-
-class AlignedHead(FittedSpace):
-    within: Tensor
-    between: Tensor  # (2, width, width): how centres vary about zero, and about their text's prediction
-    text_mean: Tensor
-    text_map: Tensor
-    shots: Tensor
-    weights: Tensor  # (2, shot counts, parts): without text, and with it
-    scales: Tensor  # (2, shot counts): inverse temperatures
-
-    def __init__(self, state: dict[str, Tensor]) -> None:
-        super().__init__(state)
-        self._gains: dict[tuple[bool, int], Tensor] = {}  # Every batch of episodes needs the same ones.
-
-    def from_text(self, text: Tensor) -> Tensor:
-        return (F.normalize(text, dim=-1) - self.text_mean) @ self.text_map
-
-    def parts(self, features: EpisodeFeatures) -> Tensor:
-        """(episodes, ways, parts, width)"""
-        plain = self.space(features.plain_support).mean(dim=2)
-        parts = [plain, plain @ self._gain(features.shots, has_text=False)]
-        if features.text is None:
-            parts += [torch.zeros_like(plain)] * 3
-        else:
-            prior = self.from_text(features.text)
-            joint = prior + (plain - prior) @ self._gain(features.shots, has_text=True)
-            parts += [self.space(features.support).mean(dim=2), F.normalize(prior, dim=-1), joint]
-        return torch.stack(parts, dim=2)
-
-    def _gain(self, shots: int, has_text: bool) -> Tensor:
-        """How far a Gaussian centre's posterior moves towards the mean of some noisy examples."""
-        if (has_text, shots) not in self._gains:
-            between = self.between[int(has_text)].cpu()
-            self._gains[has_text, shots] = torch.linalg.solve(between + self.within.cpu() / shots, between)
-        return self._gains[has_text, shots].to(self.mean.device)
-
-    def blend(self, shots: int, has_text: bool) -> tuple[Tensor, float]:
-        """The weights and scale, interpolated in 1/shots. With endless shots the plain mean is all."""
-        known = [0, *(1 / self.shots.flip(0).cpu())]
-        rows = torch.cat([torch.eye(1, len(PARTS)), self.weights[int(has_text)].flip(0).cpu()])
-        weights = [np.interp(1 / shots, known, column) for column in rows.T]
-        scale = np.interp(1 / shots, known[1:], self.scales[int(has_text)].flip(0).cpu())
-        return self.mean.new_tensor(weights), float(scale)
-
-    def prototypes(self, features: EpisodeFeatures) -> Tensor:
-        weights, _ = self.blend(features.shots, features.text is not None)
-        return F.normalize(weights @ self.parts(features), dim=-1)
-
-    def forward(self, features: EpisodeFeatures) -> Tensor:
-        _, scale = self.blend(features.shots, features.text is not None)
-        return scale * self.space(features.query) @ self.prototypes(features).mT
-
-
-def fit_aligned(
-    base: BaseClasses, validation: Validation, shots: Sequence[int], used: Sequence[str] = PARTS
-) -> AlignedHead:
-    """Everything is on the CPU. `shots` are the counts to find weights for, in rising order."""
-    probes = [validation(count) for count in sorted({shots[0], max(count for count in shots if count <= 5)})]
-
-    def loss(whitening: float, ridge: float) -> float:
-        head = AlignedHead(_predictors(base, whitening, ridge))
-        return sum(fit_blend(head, *probe, used).loss for probe in probes)
-
-    whitening = min(_WHITENINGS, key=lambda power: loss(power, _RIDGES[1]))
-    ridge = _RIDGES[1] if base.text is None else min(_RIDGES, key=lambda weight: loss(whitening, weight))
-    state = _predictors(base, whitening, ridge)
-    head = AlignedHead(state)
-    blends = [
-        [fit_blend(head, each, answers, used) for each in (features._replace(text=None), features)]
-        for features, answers in map(validation, shots)
-    ]
-    state["shots"] = torch.tensor(shots, dtype=torch.float32)
-    state["weights"] = torch.stack([torch.stack([each.weights for each in pair]) for pair in blends], dim=1)
-    state["scales"] = torch.tensor([[each.scale for each in pair] for pair in blends]).T.contiguous()
-    return AlignedHead(state)
-
-
-class Blend(NamedTuple):
-    weights: Tensor
-    scale: float
-    loss: float
-
-
-def fit_blend(head: AlignedHead, features: EpisodeFeatures, answers: Tensor, used: Sequence[str]) -> Blend:
-    """The positive weights, and the scale, with the least cross-entropy."""
-    parts = head.parts(features)
-    mask = torch.tensor([name in used for name in PARTS]) & parts[0, 0].any(dim=1)
-    dots, grams = torch.einsum("eqd,ewpd->ewqp", head.space(features.query), parts), parts @ parts.mT
-    free = torch.zeros(len(PARTS) + 1, requires_grad=True)
-
-    def unpack() -> tuple[Tensor, Tensor]:
-        return free[1:].masked_fill(~mask, -torch.inf).softmax(dim=0), 10 * free[0].exp()
-
-    def loss() -> Tensor:
-        weights, scale = unpack()
-        logits = scale * (dots @ weights) / (grams @ weights @ weights).sqrt()[..., None]
-        value = (
-            F.cross_entropy(logits, answers) + 1e-4 * free.square().sum()
-        )  # Finite even when all is right.
-        free.grad = torch.autograd.grad(value, free)[0]
-        return value.detach()
-
-    with torch.enable_grad():
-        torch.optim.LBFGS([free], max_iter=30, tolerance_change=1e-6, line_search_fn="strong_wolfe").step(
-            loss
-        )
-        final = loss().item()
-    weights, scale = unpack()
-    return Blend(weights.detach(), scale.item(), final)
-
-
-def _predictors(base: BaseClasses, whitening: float, ridge: float) -> dict[str, Tensor]:
-    units = F.normalize(base.features)
-    state = {
-        "mean": units.mean(dim=0),
-        "whitening": whitening_matrix(class_spread(units, base.labels)[1], whitening),
-    }
-    centres, within = class_spread(project(units, **state), base.labels)
-    text = torch.zeros(len(centres), 1) if base.text is None else F.normalize(base.text)
-    centred = text - text.mean(dim=0)
-    inverse = torch.linalg.inv(centred @ centred.T + ridge * torch.eye(len(text)))
-    # Ridge regression's leave-one-out errors have a closed form, and they are what a new class can expect.
-    errors = inverse @ centres / inverse.diagonal()[:, None]
-    between = torch.stack([each.T @ each / len(each) for each in (centres, errors)])
-    text_map = centred.T @ inverse @ centres
-    return state | {"within": within, "between": between, "text_mean": text.mean(dim=0), "text_map": text_map}
+    def fit(self, support: Support) -> Classify:
+        base = support.base
+        counts, places = support.shots.median(dim=1).values.clamp(min=1).unique(return_inverse=True)
+        scales = torch.tensor([base.blend(shots, support.text is not None)[1] for shots in counts.tolist()])
+        weights = scales.to(places.device)[places, None, None] * base.prototypes(support).mT
+        return lambda query: base.place(query) @ weights

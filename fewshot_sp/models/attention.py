@@ -41,9 +41,7 @@ def emphasis_maps(network: Network, images: Tensor, text: Tensor) -> Tensor:
         tokens = network.eval().trunk(images)
         targets = [network.tail(tokens, vector.expand(len(images), -1)) for vector in text]
 
-    def patches(values: Tensor) -> Tensor:
-        return values[:, network.backbone.leading_tokens :] if values.ndim == 3 else values.flatten(2).mT
-
+    patches = network.backbone.patch_tokens
     if patches(tokens).shape[1] == 1:
         raise UserError(f"{network.model.backbone} takes its prompt after pooling, so it has no such map.")
     with torch.enable_grad():

@@ -8,7 +8,7 @@ from torch import Tensor
 from episodes.errors import UserError
 from fewshot_sp.models.network import Network
 from fewshot_sp.models.visformer import Visformer
-from fewshot_sp.models.weights import State, read_torch_file
+from fewshot_sp.runs.tensors import State, read_torch_file
 
 _PROMPT = {"t2i": "prompt.spatial", "t2i2": "prompt.channel.project", "se_block": "prompt.channel.mlp"}
 

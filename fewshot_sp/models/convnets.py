@@ -1,12 +1,13 @@
 """The few-shot literature's two convolutional networks. A prompt enters before a block, numbered from 1."""
 
 import itertools
+from collections.abc import Callable
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from episodes.settings import Preprocessing
-from fewshot_sp.config import ModelSettings
+from fewshot_sp.config.training import ModelSettings
 from fewshot_sp.models.backbone import Backbone
 
 
@@ -29,16 +30,26 @@ class _ResidualBlock(nn.Module):
         return F.max_pool2d(F.leaky_relu(self.body(maps) + self.shortcut(maps), 0.1), 2)
 
 
-class ConvNet(Backbone):
-    def __init__(self, settings: ModelSettings) -> None:
+class _ConvNet(Backbone):
+    def __init__(self, settings: ModelSettings, block: Callable[..., nn.Module], widths: list[int]) -> None:
         super().__init__()
-        self.flattens = settings.backbone == "conv-4"  # As in ProtoNet; ResNet-12 averages.
-        block, widths = (_plain_block, [64] * 4) if self.flattens else (_ResidualBlock, [64, 160, 320, 640])
         self.preprocessing = Preprocessing(size=settings.image_size or 84)
         self.layers = nn.Sequential(*(block(*pair) for pair in itertools.pairwise([3, *widths])))
         self.entries = {str(index + 1): (index, widths[index - 1]) for index in (1, 2, 3)}
-        self.default_entry = "4"
-        self.width = widths[-1] * ((self.preprocessing.size // 16) ** 2 if self.flattens else 1)
+        self.width = widths[-1]
+
+
+class ResNet12(_ConvNet):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings, _ResidualBlock, [64, 160, 320, 640])
+
+
+class Conv4(_ConvNet):
+    """Its maps are flattened, as in ProtoNet, and not averaged."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings, _plain_block, [64] * 4)
+        self.width *= (self.preprocessing.size // 16) ** 2
 
     def pool(self, tokens: Tensor) -> Tensor:
-        return tokens.flatten(1) if self.flattens else super().pool(tokens)
+        return tokens.flatten(1)

@@ -1,29 +1,32 @@
 """One forward pass: `tail(trunk(images), text)`. Without text it is the plain backbone."""
 
 import copy
+from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from episodes.errors import UserError
-from fewshot_sp.config import BUILT_IN_BACKBONES, ModelSettings, PromptSettings
+from fewshot_sp.config.registries import BACKBONES
+from fewshot_sp.config.training import ModelSettings, PromptSettings
 from fewshot_sp.models.backbone import Backbone, Blueprint
-from fewshot_sp.models.convnets import ConvNet
 from fewshot_sp.models.pretrained import load_pretrained, rebuild
 from fewshot_sp.models.prompt import SemanticPrompt
-from fewshot_sp.models.visformer import VARIANTS, Visformer
+
+# What is read from an image: its pooled feature; that and the means of some middle layers, end to end;
+# the last layer's patches; or the image itself, for a method that runs the network as it adapts.
+Readout = Literal["pooled", "layers", "patches", "images"]
 
 
 def build_backbone(settings: ModelSettings, blueprint: Blueprint | None = None) -> Backbone:
     """A pretrained one comes with its weights, unless it is rebuilt from its `blueprint`."""
-    if settings.backbone in VARIANTS:
-        return Visformer(settings)
-    if settings.stem:
+    if settings.stem and not settings.backbone.startswith("visformer-"):
         raise UserError(f"model.stem is a Visformer's setting, and {settings.backbone} is none.")
-    if settings.backbone in BUILT_IN_BACKBONES:
-        return ConvNet(settings)
-    return rebuild(blueprint) if blueprint else load_pretrained(settings)
+    if settings.backbone not in BACKBONES:
+        return rebuild(blueprint) if blueprint else load_pretrained(settings)
+    return BACKBONES.subclass(settings.backbone, Backbone)(settings)
 
 
 class Network(nn.Module):
@@ -33,9 +36,10 @@ class Network(nn.Module):
         super().__init__()
         self.model, self.settings = model, prompt or PromptSettings()
         self.backbone = build_backbone(model, blueprint)
-        self.backbone.preprocessing = self.backbone.preprocessing.model_copy(update={"crop": model.crop})
+        if model.crop:
+            self.backbone.preprocessing = self.backbone.preprocessing.model_copy(update={"crop": model.crop})
         self.preprocessing, self.width = self.backbone.preprocessing, self.backbone.width
-        layer = self.settings.layer or self.backbone.default_entry
+        layer = self.settings.layer or self.backbone.default_entry or list(self.backbone.entries)[-1]
         if layer not in self.backbone.entries:
             choices = ", ".join(self.backbone.entries)
             raise UserError(f"{model.backbone} has no prompt.layer {layer}. Choose from {choices}.")
@@ -48,7 +52,7 @@ class Network(nn.Module):
         self.cut, self._entry_width = self.backbone.entries[layer]
         self.prompt: SemanticPrompt | None = None
         self.support_tail: nn.Sequential | None = None
-        self._has_batch_norm = any(isinstance(each, _BatchNorm) for each in self.modules())
+        self._has_batch_norm = any(isinstance(module, _BatchNorm) for module in self.modules())
         self.to(memory_format=torch.channels_last)
 
     def add_prompt(self, text_width: int, own_tail: bool = False) -> None:
@@ -60,28 +64,53 @@ class Network(nn.Module):
     def tail_layers(self) -> nn.Sequential:
         return self.backbone.layers[self.cut :]
 
-    def trunk(self, images: Tensor) -> Tensor:
-        """(batch, 3, size, size) → tokens or maps. No text reaches it, so its output can be kept."""
-        return self.backbone.layers[: self.cut](images)
+    def widths(self, readout: Readout) -> tuple[int, ...]:
+        """Of the kinds of feature that lie end to end in that readout."""
+        return self.width, *(width for _, width in self.backbone.middle_layers if readout == "layers")
 
-    def tail(self, tokens: Tensor, text: Tensor | None = None) -> Tensor:
-        """→ (batch, features), in fp32. `text` holds one vector for each image."""
+    def trunk(self, images: Tensor, readout: Readout = "pooled") -> Tensor:
+        """(batch, 3, size, size) → tokens or maps. No text reaches it, so its output can be kept."""
+        if readout == "images":
+            return images
+        return (
+            self._layer_features(images) if readout == "layers" else self.backbone.layers[: self.cut](images)
+        )
+
+    def tail(self, tokens: Tensor, text: Tensor | None = None, readout: Readout = "pooled") -> Tensor:
+        """The trunk's output → (batch, *feature), in fp32. `text` holds one vector for each image."""
+        if readout in ("images", "layers"):  # These take no prompt, so the trunk did it all.
+            return tokens.float()
         if text is None:
-            return self.backbone.pool(self.tail_layers(tokens).float()).float()
-        assert self.prompt is not None
-        layers = self.tail_layers if self.support_tail is None else self.support_tail
-        tokens = layers(self.prompt(tokens, text)).float()
+            tokens = self.tail_layers(tokens).float()
+        else:
+            assert self.prompt is not None
+            layers = self.tail_layers if self.support_tail is None else self.support_tail
+            tokens = layers(self.prompt(tokens, text)).float()
+        if readout == "patches":
+            return self.backbone.patch_tokens(tokens)
         if (patches := self.backbone.patches) and tokens.shape[1] > patches:
             pooled = {"all": slice(None), "patch": slice(patches), "head": slice(patches, None)}
             tokens = tokens[:, pooled[self.settings.pooling]]
         return self.backbone.pool(tokens).float()
 
-    def forward(self, images: Tensor, text: Tensor | None = None) -> Tensor:
-        return self.tail(self.trunk(images), text)
+    def forward(self, images: Tensor, text: Tensor | None = None, readout: Readout = "pooled") -> Tensor:
+        return self.tail(self.trunk(images, readout), text, readout)
 
-    def episode(self, support: Tensor, text: Tensor | None, query: Tensor) -> tuple[Tensor, Tensor]:
+    def episode(
+        self, support: Tensor, text: Tensor | None, query: Tensor, readout: Readout = "pooled"
+    ) -> tuple[Tensor, Tensor]:
         """The features of both. They share one trunk pass, unless BatchNorm would mix their statistics."""
         if self.training and self._has_batch_norm:
-            return self.forward(support, text), self.forward(query)
-        shown, asked = self.trunk(torch.cat([support, query])).split([len(support), len(query)])
-        return self.tail(shown, text), self.tail(asked)
+            return self.forward(support, text, readout), self.forward(query, None, readout)
+        support, query = self.trunk(torch.cat([support, query]), readout).split([len(support), len(query)])
+        return self.tail(support, text, readout), self.tail(query, None, readout)
+
+    def _layer_features(self, tokens: Tensor) -> Tensor:
+        middle, means = dict(self.backbone.middle_layers), []
+        for index, layer in enumerate(self.backbone.layers):
+            tokens = layer(tokens)
+            if index in middle:
+                means.append(
+                    F.layer_norm(self.backbone.patch_tokens(tokens), [middle[index]]).float().mean(dim=1)
+                )
+        return torch.cat([self.backbone.pool(tokens.float()).float(), *means], dim=1)

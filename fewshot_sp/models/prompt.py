@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fewshot_sp.config import PromptSettings
+from fewshot_sp.config.training import PromptSettings
 
 _HIDDEN_LAYERS = {"linear": 0, "mlp": 1, "mlp3": 2}
 

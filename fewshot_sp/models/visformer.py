@@ -12,7 +12,7 @@ from timm.models import visformer
 from torch import Tensor, nn
 
 from episodes.settings import Preprocessing
-from fewshot_sp.config import ModelSettings
+from fewshot_sp.config.training import ModelSettings
 from fewshot_sp.models.backbone import Backbone, Call
 from fewshot_sp.models.convnets import conv_norm
 

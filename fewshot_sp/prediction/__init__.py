@@ -1,5 +1,5 @@
-"""A classifier from a few labelled images. `fewshot_sp.FewShotClassifier` is the same for scikit-learn."""
+"""A classifier from names and a few images. `fewshot_sp.FewShotClassifier` is the same for scikit-learn."""
 
-from fewshot_sp.prediction.commands import export, predict
+from fewshot_sp.prediction.commands import export, predict, score
 
-__all__ = ["export", "predict"]
+__all__ = ["export", "predict", "score"]

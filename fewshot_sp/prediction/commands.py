@@ -1,156 +1,194 @@
-"""`fsp predict` and `fsp export`."""
+"""`fsp predict`, `fsp score` and `fsp export`."""
 
-import json
+import itertools
+import logging
 import os
-from collections.abc import Iterator, Sequence
-from importlib.util import find_spec
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 
-from episodes.dataset import open_dataset
 from episodes.errors import UserError, require_suffix
-from episodes.files import replacing, write_text
+from episodes.files import write_text
 from episodes.image_set import ImageSet
-from episodes.settings import DataSettings
-from episodes.sources.folders import image_files, walk
-from fewshot_sp.prediction.classifier import Answer, Classifier, load_learner
-from fewshot_sp.prediction.decision import HeldOut
-from fewshot_sp.runtime import Runtime
-from fewshot_sp.tables import as_csv
+from episodes.outputs import claim_output
+from episodes.photos import Photos
+from fewshot_sp.prediction.answers import Answerer, Result
+from fewshot_sp.prediction.onnx import claim_onnx, write_onnx
+from fewshot_sp.prediction.report import claim_report, write_report
+from fewshot_sp.prediction.scoring import scored
+from fewshot_sp.prediction.sorting import claim_folder
+from fewshot_sp.prediction.sorting import sort_into as sort_photos
+from fewshot_sp.prediction.sources import Source, Where, image_paths
+from fewshot_sp.prediction.storage import claim_classifier, save_classifier
+from fewshot_sp.prediction.suggestions import suggestions
+from fewshot_sp.runs.tables import as_csv
 
-Result = dict[str, Any]
-Where = str | Path | None
+log = logging.getLogger(__name__)
 
-_SUSPECT = 0.1  # A support image whose own label is less likely than this, and not the likeliest.
+_CSV_HEADER = ["path", "rank", "label", "probability", "familiarity", "error"]
 
 
 def predict(
     images: Sequence[str | Path] = (),
     *,
-    top: int | None = None,
-    reject: bool = False,
-    out: Where = None,
-    save: Where = None,
-    device: str = "auto",
-    **source: Where,
-) -> Result:
-    """One row for each image. `source` names the classifier, as `find_classifier` takes it."""
-    if not images and not save:
-        raise UserError("Name some images to label, or a file to --save the classifier in.")
-    require_suffix(out, "--out", ".csv")
-    if save and Path(save).exists():
-        Classifier.load(save)  # Only another classifier may be replaced.
-    paths, runtime = list(_files(images)), Runtime.choose(device)
-    classifier, support = find_classifier(runtime, **source)
-    threshold = classifier.rejection_threshold() if reject else -1
-    if save:
-        classifier.save(save)
-    answers = zip(paths, classifier.answers(paths, runtime, len(paths)), strict=True)
-    rows = [{"path": path} | _row(answer, classifier.labels, top, threshold) for path, answer in answers]
-    if out:
-        write_text(Path(out), "\ufeff" + as_csv(_csv_rows(rows)) + "\n")  # Excel needs the mark to see UTF-8.
-    return {"predictions": rows, "unreadable": sum("error" in row for row in rows), "support": support}
-
-
-def export(*, out: str | Path, device: str = "auto", **source: Where) -> Result:
-    """One ONNX file: uint8 squares in, probabilities and familiarity out, the rest as metadata."""
-    require_suffix(out, "--out", ".onnx")
-    if not find_spec("onnxscript"):
-        raise UserError("Exporting needs the `onnx` extra: pip install onnx onnxscript")
-    classifier, support = find_classifier(Runtime.choose(device), **source)
-    preprocessing, threshold = classifier.network.preprocessing, classifier.decision.threshold
-    program = torch.onnx.export(
-        classifier.cpu(),
-        (torch.zeros(2, preprocessing.size, preprocessing.size, 3, dtype=torch.uint8),),
-        input_names=["pixels"],
-        output_names=["probabilities", "familiarity"],
-        dynamic_shapes=({0: "images"},),
-        verbose=False,
-    )
-    assert program is not None
-    metadata = {
-        "labels": classifier.labels,
-        "preprocessing": preprocessing.model_dump(include={"size", "resize", "crop", "interpolation"}),
-        "reject_below": None if threshold.isnan() else threshold.item(),
-    }
-    program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # Stack traces, with the paths of the machine that exported it.
-    with replacing(Path(out)) as temporary:
-        program.save(temporary, external_data=False)
-    return {"out": os.fspath(out), "support": support}
-
-
-def find_classifier(
-    runtime: Runtime,
     support: Where = None,
     class_names: Where = None,
     run: Where = None,
     backbone: Where = None,
     classifier: Where = None,
-) -> tuple[Classifier, Result | None]:
-    """A saved classifier, or one fitted to `support` with a report on those images."""
-    if classifier and not (support or class_names or run or backbone):
-        return Classifier.load(classifier), None
-    if classifier or not support:
-        raise UserError(
-            "Give either --support DIR, with any --run or --backbone, or --classifier FILE alone."
-        )
-    settings = DataSettings(path=str(support), class_names=str(class_names) if class_names else None)
-    dataset = open_dataset(settings, all_test=True)
-    dataset.check({"test": 1})
-    images = dataset.pooled()
-    names = [each.label for each in images.classes]
-    labels = [
-        name if names.count(name) == 1 else each.id for name, each in zip(names, images.classes, strict=True)
+    head: str | None = None,
+    names: str | None = None,
+    top: int | None = None,
+    reject: bool = False,
+    keep_known: float | None = None,
+    suggest: int | None = None,
+    out: Where = None,
+    save: Where = None,
+    sort_into: Where = None,
+    link: bool = False,
+    report: Where = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+) -> Result:
+    """Labels images, and returns a row for each under `predictions`.
+
+    Args:
+        images: Files, and folders to search.
+        support: Labelled examples, in any layout.
+        class_names: A list or table of classes. One that `support` lacks is known by its name alone.
+        run, backbone: The run, or else the pretrained backbone, that embeds the images.
+        classifier: A saved one, in their place. `support` and `class_names` then add to it.
+        head: How features are classified. The default is `names`, or the run's own.
+        names: `none` leaves the classes' names unused.
+        top: Lists that many of the likeliest classes.
+        reject, keep_known: Allows "none of these", while keeping that share of known photos.
+        suggest: Lists that many images under `suggestions`, as those most worth labelling next.
+        out, save, report: Files for the rows as CSV, for the classifier, and for an HTML page.
+        sort_into, link: A folder that gets a copy of each image, or a link to it, under its label.
+        settings: Dotted keys and their values, as --set takes them.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+    """
+    if not images and (not save or out or suggest or sort_into or report):
+        raise UserError("Name some images to label, or only a file to --save the classifier in.")
+    if link and not sort_into:
+        raise UserError("--link says how to sort. Add --sort-into DIR.")
+    require_suffix(out, "--out", ".csv")
+    source = Source(support, class_names, run, backbone, classifier, head, names, settings, device)
+    folder = sort_into and claim_folder(sort_into, [support, run])
+    paths = list(image_paths(images, folder or None))
+    inputs = [*paths, *source.files()]
+    files = [
+        out and claim_output(out, _is_predictions, "table of predictions", inputs),
+        save and claim_classifier(save, inputs),
+        report and claim_report(report, inputs),
     ]
-    fitted, held_out = Classifier.fit(
-        load_learner(run, str(backbone) if backbone else None),
-        (images.store.content(row) for row in images.rows),
-        torch.from_numpy(images.labels),
-        images.classes,
-        labels,
-        runtime,
-    )
-    return fitted, _support_report(images, held_out, labels)
+    if any(first and first == second for first, second in itertools.combinations(files, 2)):
+        raise UserError("--out, --save and --report each need a file of their own.")
+
+    model, summary = source.find()
+    threshold = _threshold(model, reject, keep_known)
+    if save:
+        save_classifier(model, save)
+    answers = model.answers(paths, device, threshold)
+    rows = [answers.row(index, top) for index in range(len(paths))]
+    result = {"predictions": rows, "unreadable": len(answers.faults), "support": summary}
+    if suggest:
+        result["suggestions"] = [rows[index] for index in suggestions(model, answers, suggest)]
+    if files[0]:
+        write_text(
+            Path(files[0]), "\ufeff" + as_csv(_csv_rows(rows)) + "\n"
+        )  # Excel needs the mark to see UTF-8.
+    for index, place in (sort_photos(answers, folder, link) if folder else {}).items():
+        rows[index]["sorted_to"] = os.fspath(place)
+    if files[2]:
+        write_report(Path(files[2]), answers, summary, _example_photos(source))
+    return result
 
 
-def _support_report(images: ImageSet, held_out: HeldOut, labels: list[str]) -> Result:
-    given, guessed = torch.from_numpy(images.labels)[held_out.indices], held_out.probabilities.argmax(dim=1)
-    suspects = [
-        {
-            "path": images.origin(index),
-            "label": labels[own],
-            "looks_like": labels[guess],
-            "probability": row[guess].item(),
-        }
-        for index, own, guess, row in zip(
-            held_out.indices, given, guessed, held_out.probabilities, strict=True
-        )
-        if own != guess and row[own] < _SUSPECT
-    ]
-    return {
-        "classes": len(labels),
-        "images": len(images),
-        "leave_one_out_accuracy": 100 * (given == guessed).double().mean().item() if len(given) else None,
-        "suspects": sorted(suspects, key=lambda each: -each["probability"]),
-    }
+def score(
+    data: str | Path,
+    *,
+    support: Where = None,
+    class_names: Where = None,
+    run: Where = None,
+    backbone: Where = None,
+    classifier: Where = None,
+    head: str | None = None,
+    names: str | None = None,
+    reject: bool = False,
+    keep_known: float | None = None,
+    report: Where = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+) -> Result:
+    """`accuracy`, `per_class`, `confusion` and `mean_probability` on labelled `data`, in any layout.
+
+    The other arguments are `predict`'s. Photos that are among the classifier's examples are left out.
+    """
+    source = Source(support, class_names, run, backbone, classifier, head, names, settings, device)
+    dataset = source.dataset(data)
+    page = report and claim_report(report, [*dataset.files(), *source.files()])
+    model, summary = source.find()
+    given = dataset.pooled()
+    seen = np.isin(given.store.digests, model.seen_digests)
+    images = ImageSet(given.store, {entry: rows[~seen[rows]] for entry, rows in given.by_class()})
+    if not len(images):
+        raise UserError(f"The classifier has learnt from every photo in {data}. Score it on others.")
+    if left_out := len(given) - len(images):
+        log.warning("Left out %d photos that the classifier has learnt from.", left_out)
+    labels = [images.classes[way].id for way in images.labels]
+    answers = model.answers(Photos.of(images), device, _threshold(model, reject, keep_known)).whole()
+    result = scored(model, answers, labels) | {"left_out": left_out, "support": summary}
+    if page:
+        write_report(page, answers, summary, _example_photos(source), result, labels)
+    return result
 
 
-def _row(answer: Answer, labels: list[Any], top: int | None, threshold: float) -> Result:
-    if isinstance(answer, UserError):
-        return {"label": None, "probability": None, "error": str(answer)}
-    probabilities, familiarity = answer
-    ranked = probabilities.argsort(descending=True)[: top or 1].tolist()
-    best = [{"label": labels[label], "probability": probabilities[label].item()} for label in ranked]
-    row = best[0] | {"familiarity": familiarity} | ({"top": best} if top else {})
-    return row | {"label": None} if familiarity < threshold else row
+def export(
+    *,
+    out: str | Path,
+    support: Where = None,
+    class_names: Where = None,
+    run: Where = None,
+    backbone: Where = None,
+    classifier: Where = None,
+    head: str | None = None,
+    names: str | None = None,
+    keep_known: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+) -> Result:
+    """Writes the classifier to the ONNX file `out`. The other arguments are `predict`'s."""
+    source = Source(support, class_names, run, backbone, classifier, head, names, settings, device)
+    path = claim_onnx(out, source.files())
+    model, summary = source.find()
+    threshold = None if keep_known is None else model.threshold(keep_known)
+    with suppress(UserError):  # A classifier of format 1 may have none.
+        threshold = model.threshold(keep_known)
+    write_onnx(model, path, threshold)
+    return {"out": os.fspath(out), "support": summary}
 
 
-def _csv_rows(rows: list[Result]) -> Iterator[list[object]]:
-    yield ["path", "rank", "label", "probability", "familiarity", "error"]
+def _threshold(model: Answerer, reject: bool, keep_known: float | None) -> float | None:
+    if keep_known is not None and not reject:
+        raise UserError('--keep-known sets how readily "none of these" is answered. Add --reject.')
+    return model.threshold(keep_known) if reject else None
+
+
+def _example_photos(source: Source) -> Photos | None:
+    return Photos.of(examples.pooled()) if (examples := source.examples()) else None
+
+
+def _is_predictions(path: Path) -> bool:
+    with path.open(encoding="utf-8-sig") as file:
+        return file.readline().strip() == ",".join(_CSV_HEADER)
+
+
+def _csv_rows(rows: list[Result]) -> Iterator[Sequence[object]]:
+    yield _CSV_HEADER
     for row in rows:
         for rank, answer in enumerate([row] if row["label"] is None else row.get("top", [row]), 1):
             yield [
@@ -161,13 +199,3 @@ def _csv_rows(rows: list[Result]) -> Iterator[list[object]]:
                 row.get("familiarity"),
                 row.get("error"),
             ]
-
-
-def _files(images: Sequence[str | Path]) -> Iterator[str]:
-    for given in images:
-        if not Path(given).is_dir():
-            yield os.fspath(given)
-        elif found := image_files(list(walk(Path(given)))):
-            yield from found
-        else:
-            raise UserError(f"{given} holds no images.")

@@ -1,5 +1,6 @@
-"""Class names to vectors: CLIP, SBERT, GloVe, or a file of vectors."""
+"""Class names to vectors. Nothing downstream knows which source it has."""
 
-from fewshot_sp.text.source import FixedText, TextSource
+from fewshot_sp.text.encoders import SentenceEncoder
+from fewshot_sp.text.source import FixedText, TextRecipe, TextSource, text_source
 
-__all__ = ["FixedText", "TextSource"]
+__all__ = ["FixedText", "SentenceEncoder", "TextRecipe", "TextSource", "text_source"]

@@ -1,27 +1,22 @@
-"""The frozen text encoders. Each maps a model, sentences and the names in them to vectors."""
+"""Frozen encoders of sentences about a class."""
 
-import contextlib
 import logging
-import re
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from episodes.cache import cached_folder, digest
 from episodes.errors import UserError, some
 from episodes.names import ImageClass
-from fewshot_sp.config import TextSettings
-from fewshot_sp.text.pretrained import load_sbert, loading, model_stamp
+from episodes.registry import is_plugin
+from fewshot_sp.models.downloads import load_sbert, model_stamp
+from fewshot_sp.text.source import FixedText
 from fewshot_sp.text.transformer import TextTransformer, load_transformer
-from fewshot_sp.text.vector_file import look_up
 
 log = logging.getLogger(__name__)
 
 Groups = list[list[str]]  # Sentences about one class.
-Define = Callable[[Sequence[ImageClass]], list[Groups]]
 
 TEMPLATES = [
     "a photo of a {}.",
@@ -34,71 +29,78 @@ TEMPLATES = [
 ]
 
 
-def clip(model: str, sentences: Sequence[str], names: Sequence[str]) -> np.ndarray:
-    return TextTransformer.clip(model).encode(list(sentences)).numpy()
+class SentenceEncoder(FixedText):
+    """A subclass writes `embed`. A class's vector is the mean over its name, description and definitions."""
 
+    default_model = ""
 
-def sbert(model: str, sentences: Sequence[str], names: Sequence[str]) -> np.ndarray:
-    return load_sbert(model).encode(list(sentences), show_progress_bar=False)
+    def embed(self, sentences: Sequence[str]) -> np.ndarray:
+        """(sentences, width)"""
+        raise NotImplementedError
 
+    def check_names(self, names: Sequence[str]) -> None:
+        """Refuses any that the encoder cannot read."""
 
-def glove(model: str, sentences: Sequence[str], names: Sequence[str]) -> np.ndarray:
-    table = _load_glove(model)
+    @property
+    def model(self) -> str:
+        return self.settings.model or self.default_model
 
-    def words(text: str) -> list[str]:
-        compounds = re.findall(r"\w+(?:[-']\w+)*", text.lower())
-        return [word for each in compounds for word in ([each] if each in table else re.split("[-']", each))]
+    @property
+    def is_repeatable(self) -> bool:
+        return self.settings.definitions == "none"  # A definition depends on the classes around it.
 
-    # The template's words always match, so they must not vouch for a name.
-    if unknown := [name for name in names if not any(word in table for word in words(name))]:
-        raise UserError(
-            f"No word of these names is in the vocabulary of {model}: {some(unknown, 20)}. "
-            "Rename them with --class-names, or use --text-encoder sbert."
-        )
-    if skipped := sorted({word for name in names for word in words(name) if word not in table}):
-        log.warning("GloVe lacks these words, so they are left out of their names: %s.", some(skipped))
-    known = ([word for word in words(sentence) if word in table] for sentence in sentences)
-    return np.stack([table[each].mean(axis=0) if each else np.zeros(table.vector_size) for each in known])
-
-
-class Encoder(NamedTuple):
-    encode: Callable[[str, Sequence[str], Sequence[str]], np.ndarray]
-    default_model: str
-
-
-ENCODERS = {
-    "clip": Encoder(clip, "openai/clip-vit-base-patch32"),
-    "sbert": Encoder(sbert, "sentence-transformers/all-mpnet-base-v2"),
-    "glove": Encoder(glove, "glove-wiki-gigaword-300"),
-}
-
-
-def encode_classes(
-    settings: TextSettings, classes: Sequence[ImageClass], define: Define | None = None
-) -> np.ndarray:
-    if settings.encoder.lower().endswith(".npz"):
-        vectors = look_up(Path(settings.encoder), classes)
-    elif settings.encoder in ENCODERS:
+    def encode_new(self, classes: Sequence[ImageClass]) -> np.ndarray:
         require_names(classes)
-        vectors = _encode_groups(settings, classes, define(classes) if define else [[]] * len(classes))
-    else:
-        raise UserError(
-            f'There is no text encoder "{settings.encoder}". '
-            f"Choose from {', '.join(ENCODERS)}, cpkp, none or FILE.npz."
-        )
-    usable = np.isfinite(vectors).all(axis=1) & vectors.any(axis=1)
-    if not usable.all():
-        broken = some(each for each, good in zip(classes, usable, strict=True) if not good)
-        raise UserError(f"{settings.encoder} gives a zero or non-finite vector for: {broken}.")
-    if len({each.name for each in classes}) > 2 and (vectors == vectors[0]).all():
-        raise UserError(
-            f"{settings.model or settings.encoder} gives every name one vector. Check its tokenizer."
-        )
-    return vectors
+        grouped = list(map(self._groups, classes, self._definitions(classes)))
+        sentences = list(dict.fromkeys(line for groups in grouped for group in groups for line in group))
+
+        def encode() -> np.ndarray:
+            log.info("Encoding %d names with %s.", len(classes), self.model or self.settings.encoder)
+            self.check_names([image_class.name for image_class in classes])
+            return np.asarray(self.embed(sentences), np.float32)
+
+        encoder = self.settings.encoder  # A user's own may change from one run to the next.
+        vectors = encode() if is_plugin(encoder) else cached_vectors(encode, self.model, encoder, sentences)
+        if vectors.ndim != 2 or len(vectors) != len(sentences):
+            raise UserError(f"{encoder} must give an array of shape (sentences, width), not {vectors.shape}.")
+        vector = dict(zip(sentences, vectors, strict=True))
+        means = ([_mean([vector[line] for line in group]) for group in groups] for groups in grouped)
+        return np.stack([np.mean(groups, axis=0) for groups in means])
+
+    def _groups(self, image_class: ImageClass, definitions: Groups) -> Groups:
+        templates = TEMPLATES if self.settings.ensemble else [self.settings.template]
+        named = [template.replace("{}", image_class.name) for template in templates]
+        described = [f"{image_class.name}: {image_class.description}"] * bool(image_class.description)
+        return [group for group in (named, described, *definitions) if group]
+
+    def _definitions(self, classes: Sequence[ImageClass]) -> list[Groups]:
+        if self.settings.definitions == "none":
+            return [[]] * len(classes)
+        from fewshot_sp.text.knowledge.definitions import definitions
+
+        return definitions(self.recipe.knowledge, self.settings.definitions == "ancestors", classes)
+
+
+class Clip(SentenceEncoder):
+    default_model = "openai/clip-vit-base-patch32"
+
+    def embed(self, sentences: Sequence[str]) -> np.ndarray:
+        return TextTransformer.vision_language(self.model).encode(sentences).numpy()
+
+
+class Siglip(Clip):
+    default_model = "google/siglip2-base-patch16-224"
+
+
+class Sbert(SentenceEncoder):
+    default_model = "sentence-transformers/all-mpnet-base-v2"
+
+    def embed(self, sentences: Sequence[str]) -> np.ndarray:
+        return load_sbert(self.model).encode(list(sentences), show_progress_bar=False)
 
 
 def require_names(classes: Sequence[ImageClass]) -> None:
-    if nameless := [each for each in classes if not each.name]:
+    if nameless := [image_class for image_class in classes if not image_class.name]:
         raise UserError(
             f"Text needs class names, and these labels have none: {some(nameless)}. "
             "Pass --class-names FILE, a table of class and name."
@@ -106,55 +108,18 @@ def require_names(classes: Sequence[ImageClass]) -> None:
 
 
 def encode_sentences(model: str, sentences: Sequence[str]) -> np.ndarray:
-    """Through a text transformer of either family."""
-    return _cached(lambda: load_transformer(model).encode(sentences).numpy(), model, list(sentences))
+    """(sentences, width), through a text transformer of any family."""
+    return cached_vectors(lambda: load_transformer(model).encode(sentences).numpy(), model, list(sentences))
 
 
-def _encode_groups(settings: TextSettings, classes: Sequence[ImageClass], extra: list[Groups]) -> np.ndarray:
-    """A class's vector is the mean of its groups' means: its name, its description, and any definitions."""
-    encoder = ENCODERS[settings.encoder]
-    model, names = settings.model or encoder.default_model, [each.name for each in classes]
-    templates = TEMPLATES if settings.ensemble else [settings.template]
-
-    def groups(each: ImageClass, more: Groups) -> Groups:
-        named = [template.replace("{}", each.name) for template in templates]
-        described = [f"{each.name}: {each.description}"] * bool(each.description)
-        return [group for group in (named, described, *more) if group]
-
-    grouped = list(map(groups, classes, extra))
-    sentences = list(dict.fromkeys(sentence for each in grouped for group in each for sentence in group))
-
-    def encode() -> np.ndarray:
-        log.info("Encoding %d names with %s.", len(names), model)
-        return encoder.encode(model, sentences, names)
-
-    vector = dict(zip(sentences, _cached(encode, model, settings.encoder, sentences), strict=True))
-
-    def mean(group: list[str]) -> np.ndarray:
-        """Unlike sentences would otherwise cancel, and their group count for less."""
-        vectors = np.stack([vector[sentence] for sentence in group])
-        centre = vectors.mean(axis=0)
-        return centre * np.linalg.norm(vectors, axis=1).mean() / max(float(np.linalg.norm(centre)), 1e-12)
-
-    return np.stack([np.mean([mean(group) for group in each], axis=0) for each in grouped])
+def _mean(group: list[np.ndarray]) -> np.ndarray:
+    """At the vectors' own length. Unlike sentences would otherwise cancel, and their group count for less."""
+    centre = np.mean(group, axis=0)
+    return centre * np.linalg.norm(group, axis=1).mean() / max(float(np.linalg.norm(centre)), 1e-12)
 
 
-def _cached(encode: Callable[[], np.ndarray], model: str, *inputs: object) -> np.ndarray:
+def cached_vectors(encode: Callable[[], np.ndarray], model: str, *inputs: object) -> np.ndarray:
     def fill(folder: Path) -> None:
         np.save(folder / "vectors.npy", encode().astype(np.float32))
 
     return np.load(cached_folder("text", digest(model, model_stamp(model), inputs), fill) / "vectors.npy")
-
-
-def _load_glove(model: str) -> Any:
-    with loading("GloVe", model):
-        from gensim import downloader, utils
-        from gensim.models import KeyedVectors
-
-        path = model
-        if not Path(model).is_file():
-            with contextlib.redirect_stdout(sys.stderr):  # Its progress bar would spoil --json.
-                path = downloader.load(model, return_path=True)
-        with utils.open(path, "rb") as file:  # word2vec's format is GloVe's under a line of two counts.
-            has_header = re.fullmatch(rb"\d+ \d+\s*", file.readline()) is not None
-        return KeyedVectors.load_word2vec_format(path, no_header=not has_header)

@@ -2,22 +2,37 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from episodes.augment.draws import beside
-from episodes.errors import UserError
+from episodes.augment.draws import to_device
+from episodes.errors import UserError, some
 from episodes.names import ImageClass
-from fewshot_sp.config import TextSettings
-from fewshot_sp.text.encoders import ENCODERS, Define, encode_classes
-from fewshot_sp.text.vector_file import Vectors, read_vectors, write_vectors
+from fewshot_sp.config.registries import TEXT_SOURCES
+from fewshot_sp.config.text import KnowledgeSettings, TextSettings
+from fewshot_sp.text.vector_file import Vectors, look_up, read_vectors, write_vectors
 
 VECTOR_FILE = "text.npz"
 _DESCRIBED = "\t"  # Between a name and its description; neither can hold one.
 _PUBLISHED_LENGTH = 9.0
+
+
+class TextRecipe(NamedTuple):
+    """All that a text source may depend on."""
+
+    text: TextSettings
+    knowledge: KnowledgeSettings = KnowledgeSettings()
+    seed: int = 0
+    epochs: int = 1  # Of the training that a source that learns will go through.
+
+
+def text_source(encoder: str) -> type["TextSource"]:
+    """The kind of source that `--text-encoder` names."""
+    return VectorFile if encoder.lower().endswith(".npz") else TEXT_SOURCES.subclass(encoder, TextSource)
 
 
 class TextSource(nn.Module):
@@ -26,11 +41,25 @@ class TextSource(nn.Module):
     centre: Tensor
     length: Tensor
 
-    def __init__(self, settings: TextSettings, width: int) -> None:
+    def __init__(self, recipe: TextRecipe, width: int) -> None:
         super().__init__()
-        self.settings, self.width = settings, width
+        self.recipe, self.settings = recipe, recipe.text
         self.register_buffer("centre", torch.zeros(width))
-        self.register_buffer("length", torch.tensor(settings.length or _PUBLISHED_LENGTH))
+        self.register_buffer("length", torch.tensor(self.settings.length or _PUBLISHED_LENGTH))
+
+    @classmethod
+    def create(cls, recipe: TextRecipe, splits: Sequence[Sequence[ImageClass]]) -> Self:
+        """A new source for these splits' classes. No split's names may change an earlier split's vectors."""
+        raise NotImplementedError
+
+    @classmethod
+    def load(cls, recipe: TextRecipe, folder: Path) -> Self:
+        """What `save` wrote, ready for its `state_dict`."""
+        raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        return len(self.centre)
 
     def encode(self, classes: Sequence[ImageClass]) -> Tensor:
         """(classes, width), at the encoder's own scale."""
@@ -56,51 +85,71 @@ class TextSource(nn.Module):
         """`probe_loss` measures the task's loss on fixed training data, with the source as it then is."""
 
     def save(self, folder: Path) -> None:
-        """Writes what `state_dict` does not hold."""
+        """Writes what `state_dict` does not hold, in files named `text.*`."""
 
 
 class FixedText(TextSource):
     """The vectors of a frozen encoder or a file. A run keeps them, so only new names need the encoder."""
 
-    def __init__(self, settings: TextSettings, vectors: Vectors, define: Define | None = None) -> None:
-        super().__init__(settings, len(next(iter(vectors.values()))))
-        self.vectors, self.define = vectors, define
+    def __init__(self, recipe: TextRecipe, vectors: Vectors) -> None:
+        super().__init__(recipe, len(next(iter(vectors.values()), ())))
+        self.vectors = vectors
+
+    def encode_new(self, classes: Sequence[ImageClass]) -> np.ndarray:
+        """(classes, width), for classes that it has not met."""
+        raise NotImplementedError
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a class's vector can be made again from its name and description alone."""
+        return False
 
     @classmethod
-    def of(
-        cls, settings: TextSettings, classes: Sequence[ImageClass], define: Define | None = None
-    ) -> "FixedText":
-        vectors = dict(zip(map(vector_key, classes), encode_classes(settings, classes, define), strict=True))
-        return cls(settings, vectors, define)
+    def create(cls, recipe: TextRecipe, splits: Sequence[Sequence[ImageClass]]) -> Self:
+        classes = [image_class for split in splits for image_class in split]
+        vectors = cls(recipe, {})._checked(classes)
+        return cls(recipe, dict(zip(map(vector_key, classes), vectors, strict=True)))
 
     @classmethod
-    def load(cls, settings: TextSettings, folder: Path, define: Define | None = None) -> "FixedText":
-        return cls(settings, read_vectors(folder / VECTOR_FILE), define)
+    def load(cls, recipe: TextRecipe, folder: Path) -> Self:
+        return cls(recipe, read_vectors(folder / VECTOR_FILE))
 
     def save(self, folder: Path) -> None:
         write_vectors(folder / VECTOR_FILE, self.vectors)
 
     def encode(self, classes: Sequence[ImageClass]) -> Tensor:
-        if new := [each for each in classes if vector_key(each) not in self.vectors]:
+        if new := [image_class for image_class in classes if vector_key(image_class) not in self.vectors]:
             self._add(new)
-        return beside(self.centre, np.stack([self.vectors[vector_key(each)] for each in classes]))
+        return to_device(self.centre, np.stack([self.vectors[key] for key in map(vector_key, classes)]))
 
     def _add(self, classes: list[ImageClass]) -> None:
         # One known class goes along, to prove that the encoder is still the one that was trained with.
         key, known = next(iter(self.vectors.items()))
         name, _, description = key.partition(_DESCRIBED)
-        # A file's vectors cannot be made again, and a definition depends on the classes around it.
-        probe = (
-            [ImageClass(name, name, description)]
-            if self.settings.encoder in ENCODERS and not self.define
-            else []
-        )
-        vectors = encode_classes(self.settings, [*classes, *probe], self.define)
+        probe = [ImageClass(name, name, description)] * self.is_repeatable
+        vectors = self._checked([*classes, *probe])
         if vectors.shape[1] != self.width or (probe and not np.allclose(vectors[-1], known, atol=1e-3)):
             model = self.settings.model or self.settings.encoder
             raise UserError(f"{model} no longer gives the vectors that this run was trained with.")
         self.vectors |= dict(zip(map(vector_key, classes), vectors, strict=False))
 
+    def _checked(self, classes: Sequence[ImageClass]) -> np.ndarray:
+        vectors, settings = self.encode_new(classes), self.settings
+        usable = np.isfinite(vectors).all(axis=1) & vectors.any(axis=1)
+        if not usable.all():
+            broken = some(classes[row] for row in np.flatnonzero(~usable).tolist())
+            raise UserError(f"{settings.encoder} gives a zero or non-finite vector for: {broken}.")
+        if len({image_class.name for image_class in classes}) > 2 and (vectors == vectors[0]).all():
+            raise UserError(
+                f"{settings.model or settings.encoder} gives every name one vector. Check its tokenizer."
+            )
+        return vectors
+
+
+class VectorFile(FixedText):
+    def encode_new(self, classes: Sequence[ImageClass]) -> np.ndarray:
+        return look_up(Path(self.settings.encoder), classes)
+
 
 def vector_key(image_class: ImageClass) -> str:
-    return _DESCRIBED.join(filter(None, [image_class.label, image_class.description]))
+    return _DESCRIBED.join(filter(None, [image_class.name or image_class.id, image_class.description]))

@@ -10,7 +10,15 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from episodes.errors import UserError
-from fewshot_sp.text.pretrained import OPEN_CLIP, is_clip, load_clip, load_open_clip, load_sbert, model_stamp
+from fewshot_sp.models.downloads import (
+    OPEN_CLIP,
+    is_vision_language,
+    load_open_clip,
+    load_sbert,
+    load_text_tower,
+    model_stamp,
+)
+from fewshot_sp.runtime import Runtime
 
 Tokens = dict[str, Tensor]
 
@@ -32,17 +40,33 @@ class TextTransformer:
         self.module.eval().requires_grad_(False)
 
     @classmethod
-    def clip(cls, model: str) -> "TextTransformer":
-        network, tokenizer = load_clip(model)
-        text, projection = network.text_model, network.text_projection
-        longest = network.config.text_config.max_position_embeddings
+    def vision_language(cls, model: str, runtime: Runtime | None = None) -> "TextTransformer":
+        """The text tower of CLIP or SigLIP, with its own tokenising and pooling.
+
+        Given a `runtime`, it is only for encoding under that one's autocast.
+        """
+        if model.startswith(OPEN_CLIP):
+            return cls.open_clip(model)
+        network, tokenizer = load_text_tower(model)
+        network = runtime.for_inference(network) if runtime else network
+        is_clip = hasattr(network, "text_projection")
+
+        def tokenize(texts: list[str]) -> Tokens:
+            # SigLIP was trained on lower case at the full length with no mask, and pools the last position.
+            return tokenizer(
+                texts if is_clip else [text.lower() for text in texts],
+                padding=True if is_clip else "max_length",
+                truncation=True,
+                max_length=network.config.max_position_embeddings,
+                return_attention_mask=is_clip,
+                return_tensors="pt",
+            )
+
         return cls(
-            nn.ModuleList([text, projection]),
-            text.embeddings.token_embedding,
-            lambda texts: tokenizer(
-                texts, padding=True, truncation=True, max_length=longest, return_tensors="pt"
-            ),
-            lambda tokens: projection(text(tokens["input_ids"], tokens["attention_mask"]).pooler_output),
+            network,
+            network.get_input_embeddings(),
+            tokenize,
+            lambda tokens: network(**tokens)["text_embeds" if is_clip else "pooler_output"],
             lambda token: tokenizer.decode([token]),
         )
 
@@ -124,6 +148,4 @@ def load_transformer(model: str) -> TextTransformer:
 
 @functools.lru_cache(2)
 def _load(model: str, stamp: str) -> TextTransformer:
-    if model.startswith(OPEN_CLIP):
-        return TextTransformer.open_clip(model)
-    return TextTransformer.clip(model) if is_clip(model) else TextTransformer.sbert(model)
+    return (TextTransformer.vision_language if is_vision_language(model) else TextTransformer.sbert)(model)

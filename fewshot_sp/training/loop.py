@@ -14,8 +14,8 @@ from torch import nn
 
 from episodes.errors import UserError
 from episodes.progress import progress
-from fewshot_sp.models.weights import State, read_torch_file, snapshot
 from fewshot_sp.runs import Stage
+from fewshot_sp.runs.tensors import State, read_torch_file, snapshot
 from fewshot_sp.training.checkpoints import Checkpoints, random_state, restore_random_state
 from fewshot_sp.training.metrics import MetricsLog
 from fewshot_sp.training.objective import Objective
@@ -59,7 +59,7 @@ class Trainer:
 
     def run(self, max_steps: int | None = None) -> Progress:
         """Trains to the end, or until `max_steps` steps are done in all. The result has the weights."""
-        last = min(self.steps, max_steps or self.steps)
+        last = self.objective.last_step(max_steps)
         bar = progress(range(self.progress.step, last), "Training", initial=self.progress.step, total=last)
         with _deferred_interrupts() as interrupted, bar, closing(self.metrics):
             for _ in bar:
@@ -108,7 +108,7 @@ class Trainer:
         if "val_accuracy" in metrics or epoch == epochs:
             self.progress = self._with_best(self.progress, metrics.get("val_accuracy"))
         self.progress.history.append(metrics)
-        self.team.lead(lambda: self.metrics.add(self.progress.history, epochs))
+        self.team.on_rank_zero(lambda: self.metrics.add(self.progress.history, epochs))
 
     def _with_best(self, state: Progress, accuracy: float | None) -> Progress:
         best = state.kept_accuracy
@@ -135,7 +135,7 @@ class Trainer:
                 "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
                 "random": random_state(),
             }
-            self.team.lead(lambda: checkpoints.save(content))
+            self.team.on_rank_zero(lambda: checkpoints.save(content))
 
     def _resume(self, checkpoint: dict[str, Any]) -> None:
         self.progress = Progress(**checkpoint["progress"])

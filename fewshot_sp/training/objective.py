@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from episodes.image_set import ImageSet
-from fewshot_sp.config import TrainingSettings
-from fewshot_sp.learner import Learner
+from fewshot_sp.config.training import TrainingSettings
+from fewshot_sp.features import Embedder
+from fewshot_sp.methods.alignment import Embedded
+from fewshot_sp.methods.learner import Learner
 from fewshot_sp.runtime import Runtime
 from fewshot_sp.team import Team
 
@@ -36,6 +38,9 @@ class Objective(nn.Module, ABC):
     def steps(self) -> int:
         return self.settings.epochs * self.steps_per_epoch
 
+    def last_step(self, max_steps: int | None) -> int:
+        return min(self.steps, max_steps or self.steps)
+
     def rate_factor(self, step: int) -> float:
         """The fraction of the full learning rate at a step."""
         warmup = int(self.settings.warmup * self.steps)
@@ -54,14 +59,18 @@ class NetworkObjective(Objective):
 
     network_pass: Callable[..., Any]  # Tensors in and out, of fixed shapes, so that it can be compiled.
 
-    def __init__(self, learner: Learner, images: ImageSet, runtime: Runtime) -> None:
+    def __init__(self, learner: Learner, images: ImageSet, runtime: Runtime, seed: int) -> None:
         super().__init__()
         self.learner, self.images, self.runtime = learner, images, runtime
-        self.team, self.seed = runtime.team, learner.config.seed
+        self.team, self.seed = runtime.team, seed
 
-    def speed_up(self, max_steps: int | None = None) -> None:
-        """Spends time now, where enough steps are to come."""
-        wanted, steps = self.learner.config.compile, min(self.steps, max_steps or self.steps)
-        if wanted or (wanted is None and self.runtime.compiling_pays(steps)):
+    def speed_up(self, wanted: bool | None = None, max_steps: int | None = None) -> None:
+        """Compiles if that is `wanted`, and by default where enough steps are to come."""
+        if wanted or (wanted is None and self.runtime.compiling_pays(self.last_step(max_steps))):
             log.info("Compiling the network, which makes the first steps slow.")
             self.network_pass = self.runtime.compiled(self.network_pass)
+
+    def base_classes(self, per_class: int) -> Embedded:
+        """Some of the training images, and what embeds them."""
+        images = self.images.capped(per_class)
+        return images, Embedder(self.learner.network, images, self.runtime)

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from episodes.augment.draws import beside
+from episodes.augment.draws import to_device
 from episodes.image_set import ImageSet
 from episodes.loader import Loader
-from fewshot_sp.config import PretrainSettings
-from fewshot_sp.learner import Learner
+from fewshot_sp.config.training import PretrainSettings
+from fewshot_sp.methods.learner import Learner
 from fewshot_sp.runtime import Runtime
 from fewshot_sp.training.objective import NetworkObjective
 from fewshot_sp.training.optimizers import Muon, adamw
@@ -21,9 +21,11 @@ from fewshot_sp.training.optimizers import Muon, adamw
 class Pretraining(NetworkObjective):
     settings: PretrainSettings
 
-    def __init__(self, learner: Learner, images: ImageSet, runtime: Runtime) -> None:
-        super().__init__(learner, images, runtime)
-        self.settings, self.network_pass = learner.config.pretrain, learner.network.forward
+    def __init__(
+        self, learner: Learner, images: ImageSet, runtime: Runtime, settings: PretrainSettings, seed: int
+    ) -> None:
+        super().__init__(learner, images, runtime, seed)
+        self.settings, self.network_pass = settings, learner.network.forward
         self.classifier = nn.Linear(learner.network.width, len(images.classes))
         nn.init.trunc_normal_(self.classifier.weight, std=0.02)
         nn.init.zeros_(self.classifier.bias)
@@ -35,13 +37,13 @@ class Pretraining(NetworkObjective):
 
     def optimizers(self) -> list[Optimizer]:
         lr, muon_lr, decay = self.settings.lr, self.settings.muon_lr, self.settings.weight_decay
-        if muon_lr is None:
-            return [adamw([(self.parameters(), lr)], decay)]
 
         def is_hidden_matrix(name: str, weight: Tensor) -> bool:
             return weight.ndim == 4 and "position" not in name and weight.shape[1] != 3
 
         matrices = [weight for name, weight in self.named_parameters() if is_hidden_matrix(name, weight)]
+        if muon_lr is None or not matrices:
+            return [adamw([(self.parameters(), lr)], decay)]
         others = [weight for name, weight in self.named_parameters() if not is_hidden_matrix(name, weight)]
         dtype = torch.bfloat16 if self.runtime.precision == "bf16" else torch.float32
         return [adamw([(others, lr)], decay), Muon(matrices, muon_lr, decay, dtype)]
@@ -54,7 +56,7 @@ class Pretraining(NetworkObjective):
         self.train()
         with self.runtime.autocast():
             features = self.network_pass(batch)
-        labels = beside(batch, self.images.labels[indices[share]])
+        labels = to_device(batch, self.images.labels[indices[share]])
         return weight * F.cross_entropy(
             self.classifier(features), labels, label_smoothing=self.settings.label_smoothing
         )

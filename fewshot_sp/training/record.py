@@ -4,11 +4,11 @@ from episodes.cache import digest
 from episodes.dataset import Dataset
 from episodes.errors import UserError, some
 from fewshot_sp.config import Config
-from fewshot_sp.config_files import Flat, to_flat
-from fewshot_sp.learner import Learner
-from fewshot_sp.models.weights import state_digest
+from fewshot_sp.config.files import Flat, to_flat
+from fewshot_sp.methods.learner import Learner
 from fewshot_sp.runs import Stage, StageRecord
-from fewshot_sp.seen import merged, seen_in
+from fewshot_sp.runs.seen import known_classes
+from fewshot_sp.runs.tensors import state_digest
 from fewshot_sp.training.start import Start
 
 # The settings that each stage's weights depend on. The data is compared by its content instead.
@@ -19,8 +19,9 @@ _DEPENDS_ON = {
 
 
 def stage_record(learner: Learner, start: Start, dataset: Dataset, validate: bool) -> StageRecord:
+    """For a learner that is yet to be trained, and whose `seen` already covers this stage."""
     train, val = dataset.splits["train"], dataset.splits["val"]
-    names = [(each.name, each.description) for each in (*train.classes, *val.classes)]
+    names = [(entry.name, entry.description) for entry in (*train.classes, *val.classes)]
     return StageRecord(
         dataset=dataset.title,
         data_fingerprint=digest(train.fingerprint, val.fingerprint),
@@ -28,7 +29,11 @@ def stage_record(learner: Learner, start: Start, dataset: Dataset, validate: boo
         init_digest=state_digest(learner.network.backbone.state_dict()) if start.weights else None,
         names_digest=digest(names) if learner.text else None,
         validated=validate,
-        seen=merged(learner.seen, seen_in(train, "trained"), seen_in(val, "selected") if validate else []),
+        seen=list(learner.seen.classes),
+        classes=known_classes(dataset.pooled()),
+        init_benchmark=start.weights.benchmark,
+        init_stopped_early=start.weights.stopped_early,
+        may_be_selected_on_test=start.weights.may_be_selected_on_test,
     )
 
 
@@ -37,7 +42,7 @@ def stage_settings(name: str, config: Config) -> Flat:
 
 
 def require_same(stage: Stage, config: Config, record: StageRecord) -> None:
-    now, then = (stage_settings(stage.path.name, each) for each in (config, stage.config()))
+    now, then = (stage_settings(stage.path.name, version) for version in (config, stage.config()))
     earlier = stage.record()
     changes = [f"{key} was {then[key]}, not {value}" for key, value in now.items() if value != then[key]]
     others = {

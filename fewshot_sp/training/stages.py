@@ -1,11 +1,10 @@
 """`fsp pretrain` and `fsp metatrain`: check everything, then start, resume or repeat a stage of a run."""
 
-import functools
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,12 +14,10 @@ from episodes.errors import UserError
 from episodes.files import read_json, write_json
 from episodes.image_set import ImageSet
 from episodes.settings import Split
-from fewshot_sp.config import Config
-from fewshot_sp.evaluation.alignment import Embedded, align
-from fewshot_sp.evaluation.features import Embedder
-from fewshot_sp.learner import Learner
-from fewshot_sp.recipes import updated
-from fewshot_sp.runs import DEFAULT_RUN, Run, Stage, StageRecord
+from fewshot_sp.config import Config, updated
+from fewshot_sp.methods.learner import Learner
+from fewshot_sp.runs import DEFAULT_RUN, Run, Stage
+from fewshot_sp.runs.seen import Seen
 from fewshot_sp.runtime import Runtime
 from fewshot_sp.training.loop import Trainer
 from fewshot_sp.training.metatraining import CachedMetatraining, Metatraining
@@ -33,8 +30,7 @@ from fewshot_sp.training.validation import Validator
 log = logging.getLogger(__name__)
 
 
-def train_stage(
-    name: str,
+def pretrain(
     run: str | Path = DEFAULT_RUN,
     *,
     config: str | Path | None = None,
@@ -46,16 +42,93 @@ def train_stage(
     validate: bool = True,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Trains one stage and returns its summary. `settings` maps dotted keys to values, as --set does."""
-    folder, is_meta = Run(run), name == "metatrain"
+    """Trains a backbone to classify the base classes, or resumes that, and returns the stage's summary.
+
+    Args:
+        run: The run's folder.
+        config: A recipe's name or a YAML file. By default, what the run recorded or the dataset's recipe.
+        settings: Dotted keys and their values, as --set takes them.
+        init: Another run, a stage or an authors' checkpoint to take the starting weights from.
+        dataset: The data, in place of what the settings name.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        max_steps: Stops and saves once that many steps are done in all.
+        validate: Whether anything is chosen on the validation classes.
+        overwrite: Discards this stage and any after it first.
+    """
+    return _train_stage(
+        "pretrain", run, config, settings, init, dataset, device, max_steps, validate, overwrite
+    )
+
+
+def metatrain(
+    run: str | Path = DEFAULT_RUN,
+    *,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    init: str | Path | None = None,
+    dataset: Dataset | None = None,
+    device: str = "auto",
+    max_steps: int | None = None,
+    validate: bool = True,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Trains `metatrain.method` on episodes, from the run's pre-training. The arguments are `pretrain`'s."""
+    return _train_stage(
+        "metatrain", run, config, settings, init, dataset, device, max_steps, validate, overwrite
+    )
+
+
+class _Plan(NamedTuple):
+    """How the two stages differ."""
+
+    has_method: bool
+    training_images: int  # That each base class must have.
+    validation_shots: int
+
+    @classmethod
+    def of(cls, name: str, config: Config) -> "_Plan":
+        meta = config.metatrain
+        return cls(False, 1, 1) if name == "pretrain" else cls(True, meta.shots + meta.queries, meta.shots)
+
+
+def new_objective(
+    name: str, learner: Learner, images: ImageSet, runtime: Runtime, config: Config
+) -> NetworkObjective:
+    torch.manual_seed(config.seed)
+    if name == "pretrain":
+        return Pretraining(learner, images, runtime, config.pretrain, config.seed)
+    # A method that reads whole images or every layer leaves no trunk to keep.
+    is_cached = config.metatrain.tune != "backbone" and learner.method.needs.readout in ("pooled", "patches")
+    return (CachedMetatraining if is_cached else Metatraining)(
+        learner, images, runtime, config.metatrain, config.seed
+    )
+
+
+def _train_stage(
+    name: str,
+    run: str | Path,
+    config: str | Path | None,
+    settings: Mapping[str, Any] | None,
+    init: str | Path | None,
+    dataset: Dataset | None,
+    device: str,
+    max_steps: int | None,
+    validate: bool,
+    overwrite: bool,
+) -> dict[str, Any]:
+    folder = Run(run)
     folder.require_free()
-    stage = folder.metatrain if is_meta else folder.pretrain
-    start = Start.find(folder, stage, config, settings or {}, init, dataset)
+    stage = Stage(folder.path / name)
+    start = Start.find(folder, stage, config, settings or {}, init, dataset, overwrite)
     runtime = Runtime.choose(device, start.config.precision)
     dataset = dataset or open_dataset(start.config.data)
-    resolved = _with_class_split(start.config, dataset)
-    _check_data(dataset, resolved, is_meta, validate)
-    learner = start.learner(resolved, dataset, with_text=is_meta)
+    resolved, plan = _with_class_split(start.config, dataset), _Plan.of(name, start.config)
+    _check_data(dataset, resolved, plan, validate)
+    learner = start.learner(resolved, dataset, plan.has_method)
+    learner.named_head(
+        resolved.validation.head
+    )  # A wrong name must not cost the stage that --overwrite discards.
+    learner.seen |= Seen.of_dataset(dataset, validate)
     record = stage_record(learner, start, dataset, validate)
 
     team = runtime.team
@@ -67,61 +140,51 @@ def train_stage(
     with ExitStack() as lock:
 
         def begin() -> dict[str, Any] | None:
+            """The stage's summary, if there is nothing left to do."""
             lock.enter_context(folder.writing())
-            return _begin(folder, stage, resolved, record, overwrite)
+            if overwrite:
+                folder.discard(stage, [start.weights.path, resolved.data.path, resolved.data.class_names])
+            if stage.started:
+                require_same(stage, resolved, record)
+            if stage.finished:
+                log.info("%s is already trained. Pass --overwrite to train it again.", stage.path)
+                return read_json(stage.summary)
+            stage.start(resolved, record, learner.seen)
+            return None
 
-        if summary := team.lead(begin):
+        if summary := team.on_rank_zero(begin):
             return summary
         log.info("Training on %s, with %s.", dataset.title, runtime)
+        objective = new_objective(name, learner, dataset.splits["train"], runtime, resolved)
+        objective.speed_up(resolved.compile, max_steps)
+        validator = _validator(objective, dataset, resolved, plan) if validate else None
         summary = {"run": str(folder.path), "stage": name, "dataset": dataset.title}
-        summary |= _train(learner, dataset, stage, runtime, max_steps, validate)
-        team.lead(lambda: _finish(learner, stage, summary))
+        summary |= _train(objective, stage, validator, max_steps)
+        if validator and resolved.validation.align:
+            learner.head = validator.statistics()
+        team.on_rank_zero(lambda: _finish(learner, stage, summary))
         return summary
 
 
-pretrain = functools.partial(train_stage, "pretrain")
-metatrain = functools.partial(train_stage, "metatrain")
-
-
-def new_objective(name: str, learner: Learner, images: ImageSet, runtime: Runtime) -> NetworkObjective:
-    torch.manual_seed(learner.config.seed)
-    if name == "pretrain":
-        return Pretraining(learner, images, runtime)
-    kind = Metatraining if learner.config.metatrain.tune == "backbone" else CachedMetatraining
-    return kind(learner, images, runtime)
-
-
-def _begin(
-    run: Run, stage: Stage, config: Config, record: StageRecord, overwrite: bool
-) -> dict[str, Any] | None:
-    """The stage's summary, if there is nothing left to do."""
-    if overwrite:
-        run.discard(stage)
-    if stage.started:
-        require_same(stage, config, record)
-    if stage.finished:
-        log.info("%s is already trained. Pass --overwrite to train it again.", stage.path)
-        return read_json(stage.summary)
-    stage.start(config, record)
-    return None
+def _validator(objective: NetworkObjective, dataset: Dataset, config: Config, plan: _Plan) -> Validator:
+    return Validator(
+        objective.learner,
+        dataset.splits["val"],
+        objective.base_classes(config.metatrain.cached_images),
+        objective.runtime,
+        config.validation.model_copy(update={"queries": _validation_queries(config)}),
+        plan.validation_shots,
+        frozen_trunk=isinstance(objective, CachedMetatraining),
+    )
 
 
 def _train(
-    learner: Learner, dataset: Dataset, stage: Stage, runtime: Runtime, max_steps: int | None, validate: bool
+    objective: NetworkObjective, stage: Stage, validator: Validator | None, max_steps: int | None
 ) -> dict[str, Any]:
-    """Leaves `learner` with the kept weights and their head."""
-    objective = new_objective(stage.path.name, learner, dataset.splits["train"], runtime)
-    objective.speed_up(max_steps)
-    validator = None
-    if validate:
-        shape = _validation_shape(learner.config, isinstance(objective, Metatraining))
-        frozen_trunk = isinstance(objective, CachedMetatraining)
-        validator = Validator(learner, dataset.splits["val"], runtime, *shape, frozen_trunk)
-    progress = Trainer(objective, learner, stage, validator).run(max_steps)
+    """Leaves the learner with the kept weights."""
+    progress = Trainer(objective, objective.learner, stage, validator).run(max_steps)
     assert progress.kept
-    learner.load_state_dict(progress.kept)
-    if validator and learner.config.validation.align:
-        learner.head = align(learner, _base_classes(objective), (validator.images, validator.embed))
+    objective.learner.load_state_dict(progress.kept)
     return {
         "steps": progress.step,
         "finished": progress.step == objective.steps,
@@ -141,32 +204,24 @@ def _with_class_split(config: Config, dataset: Dataset) -> Config:
     """Records how a user's own classes were split, so that adding some later cannot move any."""
     if config.data.dataset in ("shapes", *benchmarks()):
         return config
-    classes = {name: [each.id for each in images.classes] for name, images in dataset.splits.items()}
+    classes = {name: [entry.id for entry in images.classes] for name, images in dataset.splits.items()}
     return updated(config, {"data.classes": classes})
 
 
-def _base_classes(objective: NetworkObjective) -> Embedded:
-    if isinstance(objective, CachedMetatraining):
-        return objective.images, objective.cache
-    images = objective.images.capped(objective.learner.config.metatrain.cached_images)
-    return images, Embedder(objective.learner.network, images, objective.runtime)
+def _validation_queries(config: Config) -> int:
+    """Asking for fewer --queries, as small classes need, holds for validation too."""
+    return min(config.metatrain.queries, config.validation.queries)
 
 
-def _validation_shape(config: Config, is_meta: bool) -> tuple[int, int]:
-    """Shots and queries. Asking for fewer --queries, as small classes need, holds for validation too."""
-    meta = config.metatrain
-    return meta.shots if is_meta else 1, min(meta.queries, config.validation.queries)
-
-
-def _check_data(dataset: Dataset, config: Config, is_meta: bool, validate: bool) -> None:
-    meta = config.metatrain
-    needed: dict[Split, int] = {"train": meta.shots + meta.queries if is_meta else 1}
+def _check_data(dataset: Dataset, config: Config, plan: _Plan, validate: bool) -> None:
+    needed: dict[Split, int] = {"train": plan.training_images}
     if validate:
-        needed["val"] = sum(_validation_shape(config, is_meta))
+        needed["val"] = plan.validation_shots + _validation_queries(config)
     for split in needed:
         if (count := len(dataset.splits[split].classes)) < 2:
             remedy = "Add classes" + (", or pass --no-validate." if split == "val" else ".")
             raise UserError(f"The {split} split of {dataset.title} has {count} classes and needs 2. {remedy}")
+    meta, test = config.metatrain, config.test
     dataset.check(
-        needed, later={"train": meta.shots + meta.queries, "test": config.test_shots + config.test.queries}
+        needed, later={"train": meta.shots + meta.queries, "test": config.test_shots + test.queries}
     )

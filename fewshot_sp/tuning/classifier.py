@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from episodes.names import ImageClass
-from fewshot_sp.knowledge import KnowledgeText
+from fewshot_sp.text.knowledge import KnowledgeText
 
 
 class PromptClassifier(nn.Module):

@@ -9,15 +9,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from episodes.errors import UserError
+from episodes.loader import Loader
 from fewshot_sp.config import Config
-from fewshot_sp.evaluation.features import Embedder, FeatureCache
-from fewshot_sp.heads import logistic
-from fewshot_sp.knowledge import KnowledgeBase, KnowledgeText
-from fewshot_sp.knowledge.definitions import descriptions
+from fewshot_sp.config.resolution import updated
+from fewshot_sp.features import Embedder, FeatureCache
+from fewshot_sp.heads import Support
+from fewshot_sp.heads.linear import Logistic
 from fewshot_sp.models import Network
-from fewshot_sp.recipes import updated
 from fewshot_sp.runtime import Runtime
+from fewshot_sp.text import TextRecipe
 from fewshot_sp.text.encoders import TEMPLATES, encode_sentences, require_names
+from fewshot_sp.text.knowledge import KnowledgeBase, KnowledgeText
+from fewshot_sp.text.knowledge.definitions import descriptions
 from fewshot_sp.training.loop import Trainer
 from fewshot_sp.tuning.classifier import PromptClassifier
 from fewshot_sp.tuning.objective import Features, PromptTuning
@@ -69,8 +72,8 @@ class Methods:
         return lambda features: features @ weights.T
 
     def linear_probe(self, seed: int) -> Score:
-        support = self._support(seed)
-        return lambda features: logistic(support[None], features[None])[0]
+        classify = Logistic().fit(Support.of_equal_classes(self._support(seed)[None]))
+        return lambda features: classify(features[None])[0]
 
     def prompts(self, seed: int, strength: float, max_steps: int | None) -> PromptClassifier:
         tune = self.config.tune
@@ -79,7 +82,9 @@ class Methods:
         )
         epochs = tune.epochs or published_epochs(tune.shots, len(self.classes))
         form = "coop" if tune.method == "coop" else tune.form
-        text = KnowledgeText.of(config, self.classes, form, epochs, self.knowledge)
+        text = KnowledgeText.of(
+            TextRecipe(config.text, config.knowledge, seed, epochs), self.classes, form, self.knowledge
+        )
         text.base_classes = self.classes
         classifier = PromptClassifier(text, self.classes, self.clip_temperature or tune.temperature)
         classifier.to(self.runtime.device)
@@ -127,6 +132,7 @@ class Methods:
                 return cached[
                     np.random.default_rng([seed, step]).integers(len(cached), size=len(batch)), batch
                 ]
+            assert isinstance(self.embedder.loader, Loader)
             images = self.embedder.loader.random(indices[batch], self.config.tune.augment, [seed, step])
             with torch.no_grad(), self.runtime.autocast():
                 return self.encoder(images)

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.optim import Optimizer
 
-from fewshot_sp.config import TrainingSettings, TuneSettings
+from fewshot_sp.config.text import TuneSettings
+from fewshot_sp.config.training import TrainingSettings
 from fewshot_sp.training.objective import Objective
 from fewshot_sp.training.optimizers import adamw
 from fewshot_sp.tuning.classifier import PromptClassifier

@@ -13,14 +13,15 @@ from episodes.cache import digest
 from episodes.dataset import Dataset, open_dataset
 from episodes.errors import UserError
 from episodes.files import write_json, write_text
-from fewshot_sp.config import Config, ModelSettings
-from fewshot_sp.config_files import to_yaml
+from fewshot_sp.config import Config
+from fewshot_sp.config.files import to_yaml
+from fewshot_sp.config.resolution import resolve_config
+from fewshot_sp.config.training import ModelSettings
 from fewshot_sp.models import Network
-from fewshot_sp.recipes import resolve_config
+from fewshot_sp.models.downloads import is_vision_language
 from fewshot_sp.runs import versions
 from fewshot_sp.runtime import Runtime
-from fewshot_sp.text.encoders import ENCODERS
-from fewshot_sp.text.pretrained import is_clip
+from fewshot_sp.text.encoders import Clip
 from fewshot_sp.tuning.methods import Methods, Score
 from fewshot_sp.tuning.task import Task
 
@@ -45,7 +46,7 @@ def tune(
     task = Task(dataset.pooled(), options.shots, options.test_images)
     backbone = options.backbone or _clip_backbone(resolved)
     encoder = Network(ModelSettings(backbone=backbone, image_size=resolved.model.image_size))
-    if (blueprint := encoder.backbone.blueprint) is None:
+    if (blueprint := encoder.backbone.blueprint) is None or not blueprint.outside_data:
         raise UserError(
             f"`fsp tune` needs a pretrained --backbone, and {backbone} starts from random weights."
         )
@@ -85,8 +86,8 @@ def tune(
 
 
 def _clip_backbone(config: Config) -> str:
-    model = config.text.model or ENCODERS["clip"].default_model
-    if not is_clip(model):
+    model = config.text.model or Clip.default_model
+    if not is_vision_language(model):
         raise UserError(
             f"{model} encodes only text. Pair it with a --backbone, such as facebook/dinov2-small."
         )

@@ -12,7 +12,7 @@ from episodes.names import ImageClass
 from episodes.sources import shapes
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.figures.attention import image_maps
-from fewshot_sp.learner import Learner
+from fewshot_sp.methods.learner import Learner
 from fewshot_sp.runs import find_stage
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"

@@ -9,7 +9,7 @@ from PIL import Image
 
 from episodes.errors import UserError
 from episodes.loader import centre_crop, normalised
-from fewshot_sp.config import ModelSettings, PromptSettings
+from fewshot_sp.config.training import ModelSettings, PromptSettings
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.models import Network
 from fewshot_sp.training import metatrain

@@ -7,7 +7,7 @@ import pytest
 
 from episodes.errors import UserError
 from fewshot_sp.evaluation import compare, evaluate
-from fewshot_sp.tables import FORMATS
+from fewshot_sp.runs.tables import FORMATS
 
 
 def test_differences_are_paired(pretrained, prompted, fsp):

@@ -2,8 +2,8 @@ import pytest
 
 from episodes.benchmarks import benchmarks
 from episodes.errors import UserError
-from fewshot_sp.config_files import named_configs
-from fewshot_sp.recipes import resolve_config
+from fewshot_sp.config.files import named_configs
+from fewshot_sp.config.resolution import resolve_config
 
 
 @pytest.mark.parametrize("name", named_configs())

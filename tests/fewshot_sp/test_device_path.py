@@ -9,7 +9,7 @@ import workers
 from helpers import QUICK
 
 from episodes.errors import UserError
-from fewshot_sp.config import ModelSettings
+from fewshot_sp.config.training import ModelSettings
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.models import Network
 from fewshot_sp.runtime import Runtime

@@ -14,10 +14,10 @@ from episodes.loader import Loader
 from episodes.sampler import derangement, sample_episodes
 from episodes.settings import Augmentation
 from fewshot_sp.evaluation import evaluate
-from fewshot_sp.evaluation.features import Embedder, FeatureCache
-from fewshot_sp.evaluation.scoring import FeatureTable, interval
+from fewshot_sp.features import Embedder, FeatureCache
 from fewshot_sp.heads.choice import choose_head
-from fewshot_sp.learner import Learner
+from fewshot_sp.heads.scoring import FeatureTable, interval
+from fewshot_sp.methods.learner import Learner
 from fewshot_sp.runs import Run
 from fewshot_sp.runtime import Runtime
 

@@ -9,7 +9,7 @@ from PIL import Image
 from episodes.errors import UserError
 from episodes.sampler import Episodes
 from fewshot_sp import figures
-from fewshot_sp.config import ModelSettings, PromptSettings
+from fewshot_sp.config.training import ModelSettings, PromptSettings
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.figures.confusion import confusion_counts
 from fewshot_sp.models import Network

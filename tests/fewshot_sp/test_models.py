@@ -8,11 +8,11 @@ from helpers import shared
 
 from episodes.errors import UserError
 from episodes.names import ImageClass
-from fewshot_sp.config import ModelSettings, PromptSettings
-from fewshot_sp.learner import Learner
+from fewshot_sp.config.resolution import resolve_config
+from fewshot_sp.config.training import ModelSettings, PromptSettings
+from fewshot_sp.methods.learner import Learner
 from fewshot_sp.models import Network
 from fewshot_sp.models.visformer import VARIANTS
-from fewshot_sp.recipes import resolve_config
 
 PARITY = [
     "plain",

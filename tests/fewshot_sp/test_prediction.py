@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from fewshot_sp.prediction.decision import Support, fit_decision
 from helpers import opened
 from PIL import Image
 from sklearn.base import clone
@@ -16,9 +17,8 @@ from episodes.settings import Preprocessing
 from fewshot_sp import FewShotClassifier
 from fewshot_sp.cli import main
 from fewshot_sp.heads import EpisodeFeatures
-from fewshot_sp.learner import Learner
+from fewshot_sp.methods.learner import Learner
 from fewshot_sp.prediction import predict
-from fewshot_sp.prediction.decision import Support, fit_decision
 from fewshot_sp.runs import Run
 
 

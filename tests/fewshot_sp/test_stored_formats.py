@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from fewshot_sp.evaluation import compare, evaluate
-from fewshot_sp.models.weights import read_torch_file
 from fewshot_sp.prediction import predict
+from fewshot_sp.runs.tensors import read_torch_file
 from fewshot_sp.training import metatrain, pretrain
 
 

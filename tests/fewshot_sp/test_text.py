@@ -7,9 +7,9 @@ from helpers import MINILM, shared
 
 from episodes.errors import UserError
 from episodes.names import ImageClass, name_classes
-from fewshot_sp.config import TextSettings
-from fewshot_sp.learner import new_text
-from fewshot_sp.recipes import resolve_config
+from fewshot_sp.config.resolution import resolve_config
+from fewshot_sp.config.text import TextSettings
+from fewshot_sp.methods.learner import new_text
 from fewshot_sp.text import FixedText
 from fewshot_sp.text.encoders import encode_classes
 

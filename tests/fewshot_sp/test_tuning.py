@@ -6,9 +6,9 @@ import torch
 from helpers import DINO, MINILM, RESNET, opened, write_folders
 
 from episodes.errors import UserError
-from fewshot_sp.config import ModelSettings
+from fewshot_sp.config.training import ModelSettings
 from fewshot_sp.models import Network
-from fewshot_sp.models.weights import state_digest
+from fewshot_sp.runs.tensors import state_digest
 from fewshot_sp.tuning import methods, protocol, tune
 from fewshot_sp.tuning.methods import Methods, published_epochs
 from fewshot_sp.tuning.task import Task

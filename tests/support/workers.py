@@ -9,9 +9,9 @@ import torch
 
 from episodes.dataset import open_dataset
 from episodes.errors import UserError
+from fewshot_sp.config.resolution import updated
 from fewshot_sp.evaluation import evaluate
-from fewshot_sp.learner import Learner, new_text
-from fewshot_sp.recipes import updated
+from fewshot_sp.methods.learner import Learner, new_text
 from fewshot_sp.runs import Run
 from fewshot_sp.runtime import Runtime
 from fewshot_sp.team import teamwork

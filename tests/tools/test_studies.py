@@ -2,7 +2,7 @@ import pytest
 from helpers import MINILM, QUICK, RESNET, options, shared
 
 from episodes.errors import UserError
-from fewshot_sp.recipes import resolve_config
+from fewshot_sp.config.resolution import resolve_config
 from fewshot_sp.training.loop import Trainer
 
 from studies import experiments, knowledge

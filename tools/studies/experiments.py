@@ -9,11 +9,12 @@ import torch
 from episodes.cache import digest
 from episodes.dataset import open_dataset
 from episodes.errors import UserError
-from fewshot_sp.config import BUILT_IN_BACKBONES, Config
-from fewshot_sp.config_files import Flat, flatten
+from fewshot_sp.config import Config
+from fewshot_sp.config.files import Flat, flatten
+from fewshot_sp.config.resolution import resolve_config
+from fewshot_sp.config.schema import BUILT_IN_BACKBONES
 from fewshot_sp.evaluation import evaluate
-from fewshot_sp.evaluation.scoring import interval
-from fewshot_sp.recipes import resolve_config
+from fewshot_sp.heads.scoring import interval
 from fewshot_sp.runs import find_stage
 from fewshot_sp.training import metatrain, pretrain
 from fewshot_sp.training.record import stage_settings

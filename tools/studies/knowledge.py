@@ -10,8 +10,8 @@ from episodes.cache import digest
 from episodes.dataset import open_dataset
 from episodes.errors import UserError
 from episodes.files import read_json, write_json
-from fewshot_sp.config_files import Flat
-from fewshot_sp.recipes import resolve_config
+from fewshot_sp.config.files import Flat
+from fewshot_sp.config.resolution import resolve_config
 from fewshot_sp.tuning import tune
 
 from studies.prompts import PADDING

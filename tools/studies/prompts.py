@@ -6,7 +6,7 @@ from pathlib import Path
 
 from episodes.errors import UserError
 from episodes.settings import Augmentation
-from fewshot_sp.config_files import flatten
+from fewshot_sp.config.files import flatten
 from fewshot_sp.models.network import build_backbone
 from fewshot_sp.models.visformer import VARIANTS
 from fewshot_sp.runs import Stage

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from fewshot_sp.config import Config, TestSettings
-from fewshot_sp.config_files import Flat
-from fewshot_sp.recipes import resolve_config
+from fewshot_sp.config import Config
+from fewshot_sp.config.files import Flat
+from fewshot_sp.config.resolution import resolve_config
+from fewshot_sp.config.schema import TestSettings
 from fewshot_sp.training.record import stage_settings
 
 BENCHMARKS = ("mini-imagenet", "tiered-imagenet", "cifar-fs", "fc100")

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from episodes.files import write_text
 from fewshot_sp.figures.style import COLOURS, MARKERS, PAGE_WIDTH, page_figure, save_figure, styled
-from fewshot_sp.tables import Table, as_markdown
+from fewshot_sp.runs.tables import Table, as_markdown
 
 
 class Curve(NamedTuple):

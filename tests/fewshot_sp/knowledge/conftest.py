@@ -1,6 +1,6 @@
 import pytest
 
-from fewshot_sp.knowledge.facts import load_graph
+from fewshot_sp.text.knowledge.facts import load_graph
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from fewshot_sp.config import KnowledgeSettings
-from fewshot_sp.knowledge.encoder import GraphEncoder, Subgraphs, correlation, off_diagonal
-from fewshot_sp.knowledge.pruning import Pruning
+from fewshot_sp.config.text import KnowledgeSettings
+from fewshot_sp.text.knowledge.encoder import GraphEncoder, Subgraphs, correlation, off_diagonal
+from fewshot_sp.text.knowledge.pruning import Pruning
 
 
 @pytest.mark.parametrize("kept", [[True, True], [True, False], [False, False]])

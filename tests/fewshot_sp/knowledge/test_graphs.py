@@ -6,9 +6,9 @@ from helpers import MINILM, shared
 
 from episodes.errors import UserError
 from episodes.names import ImageClass, name_classes
-from fewshot_sp.knowledge.facts import load_graph
-from fewshot_sp.knowledge.matching import match_classes
 from fewshot_sp.text.encoders import encode_sentences
+from fewshot_sp.text.knowledge.facts import load_graph
+from fewshot_sp.text.knowledge.matching import match_classes
 
 
 def match(graph, classes, overrides=None):

@@ -9,13 +9,13 @@ from PIL import Image
 
 from episodes.errors import UserError
 from episodes.names import name_classes
+from fewshot_sp.config.resolution import resolve_config
 from fewshot_sp.evaluation import evaluate
-from fewshot_sp.knowledge import KnowledgeBase, KnowledgeText
-from fewshot_sp.knowledge.encoder import correlation, off_diagonal
-from fewshot_sp.learner import Learner
-from fewshot_sp.models.weights import state_digest
-from fewshot_sp.recipes import resolve_config
+from fewshot_sp.methods.learner import Learner
 from fewshot_sp.runs import Run
+from fewshot_sp.runs.tensors import state_digest
+from fewshot_sp.text.knowledge import KnowledgeBase, KnowledgeText
+from fewshot_sp.text.knowledge.encoder import correlation, off_diagonal
 from fewshot_sp.text.transformer import load_transformer
 from fewshot_sp.training import metatrain
 from fewshot_sp.training.loop import Trainer

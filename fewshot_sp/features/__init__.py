@@ -1,0 +1,6 @@
+"""The only code that turns images into features, and its cache."""
+
+from fewshot_sp.features.cache import FeatureCache
+from fewshot_sp.features.embedder import Embed, Embedder, Prompts, TrunkCache, prompts_for
+
+__all__ = ["Embed", "Embedder", "FeatureCache", "Prompts", "TrunkCache", "prompts_for"]

@@ -1,0 +1,132 @@
+"""Features of fixed weights, kept on disk image by image."""
+
+import inspect
+import json
+import logging
+import sqlite3
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from episodes.cache import cache_dir, digest, stamp
+from episodes.errors import UserError
+from episodes.image_set import ImageSet
+from fewshot_sp import __version__
+from fewshot_sp.features.embedder import Embedder, Prompts
+from fewshot_sp.models import Network
+from fewshot_sp.runs.tensors import state_digest, tensor_digest
+
+log = logging.getLogger(__name__)
+
+
+def backbone_digest(network: Network) -> str:
+    """Covers the weights, the preprocessing and the code of the backbone."""
+    backbone = network.backbone
+    code = stamp([inspect.getsourcefile(type(backbone).__init__) or ""])
+    return digest(
+        state_digest(backbone.state_dict()), backbone.metadata(), code, __version__, torch.__version__
+    )
+
+
+class FeatureCache:
+    """An `Embedder` that embeds only what no earlier command has. An image is known by its content.
+
+    Args:
+        embedder: Its network must not change from now on.
+        backbone: Its `backbone_digest`, where the caller has that already.
+    """
+
+    def __init__(self, embedder: Embedder, backbone: str | None = None) -> None:
+        self.embedder, self.team = embedder, embedder.runtime.team
+        network, runtime, images = embedder.network, embedder.runtime, embedder.images
+        self.key = digest(
+            backbone or backbone_digest(network), embedder.readout, runtime.device.type, runtime.precision
+        )
+        # Plain features do not depend on the prompt, so runs on one backbone share them.
+        prompt = {
+            key: value for key, value in network.state_dict().items() if not key.startswith("backbone.")
+        }
+        self._prompt_key = digest(state_digest(prompt), network.settings.model_dump())
+        self._image_keys = images.digests if isinstance(images, ImageSet) else images.keys
+        # Why some photos are unreadable. Their features mean nothing, and are not kept.
+        self.faults: dict[int, UserError] = getattr(embedder.loader, "faults", {})
+        self._store = _Store(cache_dir("features") / self.key)
+
+    def __call__(self, indices: Tensor, prompts: Prompts, view: int = 0) -> Tensor:
+        """As `Embedder`'s."""
+        if self.embedder.readout == "images":  # No network takes part, so there is no work to save.
+            return self.embedder(indices, prompts, view)
+        keys = [self._keys(indices, text, view) for text in prompts]
+        # Only the first process keeps files, so all agree on what is missing.
+        rows = self.team.on_rank_zero(lambda: [self._store.read(listed) for listed in keys])
+        if incomplete := [number for number, row in enumerate(rows) if any(found is None for found in row)]:
+            missing = [place for place in range(len(indices)) if any(row[place] is None for row in rows)]
+            computed = self.embedder(indices[missing], [prompts[number] for number in incomplete], view)
+            new = {}
+            for number, features in zip(incomplete, computed.cpu().numpy(), strict=True):
+                for place, feature in zip(missing, features, strict=True):
+                    if rows[number][place] is None:
+                        rows[number][place] = feature
+                        if not self.faults or int(indices[place]) not in self.faults:
+                            new[keys[number][place]] = feature
+            self.team.on_rank_zero(lambda: self._store.write(new))
+        return torch.from_numpy(np.array(rows)).to(self.embedder.runtime.device)
+
+    def _keys(self, indices: Tensor, text: Tensor | None, view: int) -> list[str]:
+        embedder = self.embedder
+        views = (
+            (view, embedder.seed, embedder.augmentation.model_dump())
+            if view and embedder.augmentation
+            else None
+        )
+        form = (type(embedder.images).__name__, views)
+        if text is None:
+            variants = [digest(form)] * len(indices)
+        else:
+            of_class = [digest(form, self._prompt_key, tensor_digest(vector)) for vector in text.cpu()]
+            variants = [of_class[label] for label in embedder.labels[indices].tolist()]
+        images = self._image_keys[indices.numpy()].tolist()
+        return [f"{variant}{image:016x}" for variant, image in zip(variants, images, strict=True)]
+
+
+class _Store:
+    """Rows are only ever added, so no file is replaced while another process reads it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def read(self, keys: Sequence[str]) -> list[np.ndarray | None]:
+        """None for a row that is absent or damaged."""
+        found = {}
+        query = "SELECT * FROM features WHERE key IN (SELECT value FROM json_each(?))"
+        with self._surviving(), closing(self._connect()) as database:
+            for key, shape, checksum, data in database.execute(query, [json.dumps(keys)]):
+                with suppress(TypeError, ValueError):
+                    if zlib.crc32(data) == checksum:
+                        found[key] = np.frombuffer(data, np.float32).reshape(json.loads(shape))
+        return [found.get(key) for key in keys]
+
+    def write(self, features: dict[str, np.ndarray]) -> None:
+        rows = ((key, str(list(row.shape)), zlib.crc32(row.data), row.data) for key, row in features.items())
+        with self._surviving(), closing(self._connect()) as database, database:
+            database.executemany("REPLACE INTO features VALUES (?, ?, ?, ?)", rows)
+
+    def _connect(self) -> sqlite3.Connection:
+        database = sqlite3.connect(self.path, timeout=60)
+        database.execute("CREATE TABLE IF NOT EXISTS features (key PRIMARY KEY, shape, checksum, data)")
+        return database
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """A cache that fails only costs time, so the work goes on."""
+        try:
+            yield
+        except sqlite3.OperationalError as error:  # Such as a full disk.
+            log.warning("Features are not kept in %s: %s.", self.path, error)
+        except sqlite3.DatabaseError:
+            self.path.unlink(missing_ok=True)

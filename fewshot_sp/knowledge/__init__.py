@@ -1,6 +1,0 @@
-"""CPKP (Li et al. 2023): prompts that draw on a knowledge graph, pruned of what misleads."""
-
-from fewshot_sp.knowledge.facts import KnowledgeBase
-from fewshot_sp.knowledge.source import KnowledgeText
-
-__all__ = ["KnowledgeBase", "KnowledgeText"]
