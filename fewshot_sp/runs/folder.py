@@ -3,7 +3,7 @@
 import json
 import platform
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -38,7 +38,7 @@ class StageRecord(Settings):
     validated: bool
     seen: list[SeenClass]
     # Format 1 has none of these.
-    classes: list[KnownClass] = []  # Of every split, so that their names follow the data when it moves.
+    classes: Sequence[KnownClass] = ()  # Of every split, so that their names follow the data when it moves.
     init_benchmark: str | None = None  # What an authors' checkpoint was trained on.
     init_stopped_early: bool = False
     may_be_selected_on_test: bool = False
