@@ -1,16 +1,22 @@
 import contextlib
-import itertools
 import json
-import shutil
 import zipfile
 from importlib.util import find_spec
 
 import hypothesis
 import pytest
+from generated import write_photos, write_text_vectors, write_thumbnails
 from helpers import QUICK, opened, shared, unavailable
 
+from episodes.benchmarks import benchmarks
 from fewshot_sp.cli import main
 from fewshot_sp.training import metatrain, pretrain
+
+CIFAR = sorted(name for names in benchmarks()["cifar-fs"].classes.values() for name in names)
+FIVE = ["accordion", "airplanes", "ant", "bonsai", "butterfly"]
+CALTECH = [*FIVE, "Leopards", "Motorbikes", "anchor", "barrel", "bass", "beaver", "binocular", "brain"]
+CALTECH += ["brontosaurus", "buddha", "camera"]
+TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
@@ -32,33 +38,30 @@ def empty_cache(tmp_path_factory, monkeypatch):
     return folder
 
 
-def _extract(archives, folder, per_class, classes=None):
-    for archive in archives:
-        with zipfile.ZipFile(archive) as opened_archive:
-            names = sorted(name for name in opened_archive.namelist() if not name.endswith("/"))
-            groups = itertools.groupby(names, key=lambda name: name.split("/")[0])
-            for _, files in itertools.islice(groups, classes):
-                opened_archive.extractall(folder, list(files)[:per_class])
-    return folder
-
-
 @pytest.fixture(scope="session")
 def cifar(tmp_path_factory):
-    """Eight real images of each of CIFAR-100's classes."""
-    return _extract(sorted(shared("data/cifar100").glob("*.zip")), tmp_path_factory.mktemp("cifar"), 8)
+    """Eight generated 32 px images under each of CIFAR-100's class names."""
+    return write_thumbnails(tmp_path_factory.mktemp("cifar"), CIFAR, 8)
 
 
 @pytest.fixture(scope="session")
 def caltech(tmp_path_factory):
-    """Six real photos of each of 16 classes."""
-    return _extract([shared("data/caltech101.zip")], tmp_path_factory.mktemp("caltech"), 6, classes=16)
+    """Six generated JPEGs under each of 16 of Caltech-101's class names."""
+    return write_photos(tmp_path_factory.mktemp("caltech"), CALTECH, 6)
 
 
 @pytest.fixture(scope="session")
-def photos(caltech, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("five")
-    for name in ("accordion", "airplanes", "ant", "bonsai", "butterfly"):
-        shutil.copytree(caltech / name, folder / name)
+def photos(tmp_path_factory):
+    """Five of `caltech`'s classes."""
+    return write_photos(tmp_path_factory.mktemp("five"), FIVE, 6)
+
+
+@pytest.fixture(scope="session")
+def real_photos(tmp_path_factory):
+    """As `photos`, but real. Only for tests whose point is real data, since they skip without it."""
+    folder = tmp_path_factory.mktemp("real")
+    with zipfile.ZipFile(shared("data/caltech101.zip")) as archive:
+        archive.extractall(folder, [f"{name}/image_{index:04}.jpg" for name in FIVE for index in range(1, 7)])
     return folder
 
 
@@ -68,8 +71,9 @@ def cifar_fs(cifar):
 
 
 @pytest.fixture(scope="session")
-def clip_vectors():
-    return shared("data/text/clip-vit-b32-cifar100.npz")
+def clip_vectors(tmp_path_factory):
+    """Generated text vectors, which tell how `cifar`'s classes look."""
+    return write_text_vectors(tmp_path_factory.mktemp("text") / "clip-vit-b32-cifar100.npz", CIFAR)
 
 
 @pytest.fixture(scope="session")
@@ -128,15 +132,45 @@ def tiny_clip(tmp_path_factory):
     (folder / "vocab.json").write_text(json.dumps({token: number for number, token in enumerate(tokens)}))
     (folder / "merges.txt").write_text("#version: 0.2\n")
     CLIPTokenizer.from_pretrained(folder).save_pretrained(folder)
-    tower = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     ids = {"bos_token_id": len(tokens) - 2, "eos_token_id": len(tokens) - 1, "pad_token_id": len(tokens) - 1}
     config = CLIPConfig(
-        text_config=tower | ids | {"vocab_size": len(tokens)},
-        vision_config=tower | {"image_size": 32, "patch_size": 8},
+        text_config=TOWER | ids | {"vocab_size": len(tokens)},
+        vision_config=TOWER | {"image_size": 32, "patch_size": 8},
         projection_dim=24,
     )
     torch.manual_seed(0)
     CLIPModel(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_siglip(tmp_path_factory):
+    """A real SiglipModel, small and with random weights. Its tokenizer adds an end token and no start."""
+    import torch
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+    from transformers import PreTrainedTokenizerFast, SiglipConfig, SiglipModel
+
+    folder = tmp_path_factory.mktemp("siglip")
+    tokens = ["<pad>", "<eos>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    speller = Tokenizer(models.BPE({token: number for number, token in enumerate(tokens)}, merges=[]))
+    speller.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    speller.post_processor = processors.TemplateProcessing("$A <eos>", special_tokens=[("<eos>", 1)])
+    PreTrainedTokenizerFast(
+        tokenizer_object=speller, pad_token="<pad>", eos_token="<eos>", model_input_names=["input_ids"]
+    ).save_pretrained(folder)
+    ids = {"bos_token_id": None, "eos_token_id": 1, "pad_token_id": 0}
+    config = SiglipConfig(
+        text_config=TOWER | ids | {"vocab_size": len(tokens), "max_position_embeddings": 64},
+        vision_config=TOWER | {"image_size": 32, "patch_size": 8},
+    )
+    torch.manual_seed(0)
+    model = SiglipModel(config)
+    model.logit_scale.data.fill_(2.3)  # Where SigLIP's training starts them.
+    model.logit_bias.data.fill_(-10)
+    model.save_pretrained(folder)
+    pixels = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "size": {"height": 32, "width": 32}}
+    pixels |= {"resample": 2, "image_processor_type": "SiglipImageProcessor"}
+    (folder / "preprocessor_config.json").write_text(json.dumps(pixels))
     return folder
 
 

@@ -4,7 +4,7 @@ import runpy
 import numpy as np
 import pytest
 import torch
-from helpers import shared
+from helpers import PARITY_FILES
 
 from episodes.errors import UserError
 from episodes.names import ImageClass
@@ -28,7 +28,7 @@ PARITY = [
 
 @pytest.fixture(scope="module")
 def inputs():
-    return runpy.run_path(str(shared("parity/inputs.py")))
+    return runpy.run_path(str(PARITY_FILES / "inputs.py"))
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def without(state, *prefixes):
 
 @pytest.mark.parametrize("entry", PARITY)
 def test_features_equal_the_authors(entry, inputs, checkpoints, imported):
-    expected = np.load(shared("parity/expected.npz"))
+    expected = np.load(PARITY_FILES / "expected.npz")
     assert sorted(expected.files) == sorted(PARITY)
     layer, interaction, pooling = ("3.2_both_all" if entry == "plain" else entry).split("_")
     state = checkpoints[int(layer[0])]

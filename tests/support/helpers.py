@@ -17,6 +17,7 @@ from episodes.dataset import open_dataset
 from episodes.settings import DataSettings
 
 SHARED = Path(__file__).parents[3] / "shared"
+PARITY_FILES = Path(__file__).with_name("parity")
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 DINO = "facebook/dinov2-small"
 RESNET = "timm/resnet18.a1_in1k"
@@ -71,9 +72,9 @@ def opened(path, all_test=False, **settings):
 
 def counts(dataset):
     return {
-        each.id: int(count)
+        image_class.id: int(count)
         for images in dataset.splits.values()
-        for each, count in zip(images.classes, images.counts, strict=True)
+        for image_class, count in zip(images.classes, images.counts, strict=True)
     }
 
 
