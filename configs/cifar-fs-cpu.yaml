@@ -2,7 +2,7 @@
 data:
   dataset: cifar-fs
 model:
-  backbone: visformer-micro
+  backbone: visformer-conv
 prompt:
   scale: tokens
 text:
@@ -17,7 +17,7 @@ pretrain:
   schedule: linear
   warmup: 0.05
   validate_every: 2
-  label_smoothing: 0.1
+  rotations: 0.5
   augment: {min_crop_area: null, shift: 0.1, flip: true, randaugment: 0, cutout: 0}
 knowledge:
   text_model: sentence-transformers/all-MiniLM-L6-v2

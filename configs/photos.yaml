@@ -2,3 +2,8 @@
 extends: cifar-fs-cpu
 data:
   dataset: null
+model:
+  backbone: visformer-micro
+pretrain:
+  label_smoothing: 0.1
+  rotations: 0

@@ -1,5 +1,5 @@
 # The default for a pretrained --backbone: a prompt in its last block, then the aligned head. No pre-training.
-extends: cifar-fs-cpu
+extends: photos
 data:
   dataset: shapes
 model:

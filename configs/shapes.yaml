@@ -1,5 +1,5 @@
 # Synthetic images, for `fsp demo`.
-extends: cifar-fs-cpu
+extends: photos
 data:
   dataset: shapes
 text:

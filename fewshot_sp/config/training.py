@@ -16,6 +16,7 @@ class ModelSettings(Settings):
     image_size: Annotated[int, Field(ge=32, le=1024)] | None = None
     crop: Literal["centre", "whole"] | None = None
     stem: Literal["strided", "fine"] | None = None
+    mirror: bool = False  # Outside training, a feature is the mean of an image's and its mirror image's.
 
 
 class PromptSettings(Settings):
@@ -42,6 +43,9 @@ class PretrainSettings(TrainingSettings):
     repeats: PositiveInt = 2
     muon_lr: PositiveFloat | None = None
     label_smoothing: Fraction = 0
+    rotations: Fraction = (
+        0  # The share of images that are turned, each quarter turn being a class of its own.
+    )
     augment: Augmentation = Augmentation(min_crop_area=0.08, randaugment=2, cutout=0.5)
 
 

@@ -29,7 +29,12 @@ def backbone_digest(network: Network) -> str:
     backbone = network.backbone
     code = stamp([inspect.getsourcefile(type(backbone).__init__) or ""])
     return digest(
-        state_digest(backbone.state_dict()), backbone.metadata(), code, __version__, torch.__version__
+        state_digest(backbone.state_dict()),
+        backbone.metadata(),
+        network.model.mirror,
+        code,
+        __version__,
+        torch.__version__,
     )
 
 

@@ -18,6 +18,7 @@ def attention_maps(network: Network, images: Tensor, text: Tensor) -> Tensor:
 
     It is the class token's attention if there is one, or else the prompt token's, or else the patches' mean.
     """
+    network = network.unmirrored()
     tokens, first = network.eval().trunk(images), network.backbone.leading_tokens
     count, maps = tokens.shape[1], []
     for vector in (None, *text):
@@ -37,6 +38,7 @@ def emphasis_maps(network: Network, images: Tensor, text: Tensor) -> Tensor:
 
     So a patch counts by how far more of it would turn the plain feature towards the prompted one.
     """
+    network = network.unmirrored()
     with torch.no_grad():
         tokens = network.eval().trunk(images)
         targets = [network.tail(tokens, vector.expand(len(images), -1)) for vector in text]

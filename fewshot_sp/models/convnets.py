@@ -12,7 +12,10 @@ from fewshot_sp.models.backbone import Backbone
 
 
 def conv_norm(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
-    return [nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs)]
+    return [
+        nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False),
+        nn.BatchNorm2d(outputs),
+    ]
 
 
 def _plain_block(inputs: int, outputs: int) -> nn.Module:

@@ -69,15 +69,40 @@ class Network(nn.Module):
         return self.width, *(width for _, width in self.backbone.middle_layers if readout == "layers")
 
     def trunk(self, images: Tensor, readout: Readout = "pooled") -> Tensor:
-        """(batch, 3, size, size) → tokens or maps. No text reaches it, so its output can be kept."""
+        """(batch, 3, size, size) → tokens or maps. No text reaches it, so its output can be kept.
+
+        With `model.mirror`, a second axis holds each image and its mirror image.
+        """
+        if self._mirrors(readout):
+            both = torch.stack([images, images.flip(3)], dim=1).flatten(0, 1)
+            both = both.contiguous(memory_format=torch.channels_last)
+            return self._trunk(both, readout).unflatten(0, (-1, 2))
+        return self._trunk(images, readout)
+
+    def tail(self, tokens: Tensor, text: Tensor | None = None, readout: Readout = "pooled") -> Tensor:
+        """The trunk's output → (batch, *feature), in fp32. `text` holds one vector for each image."""
+        if self._mirrors(readout):
+            text = None if text is None else text[:, None].expand(-1, 2, -1).flatten(0, 1)
+            return self._tail(tokens.flatten(0, 1), text, readout).unflatten(0, (-1, 2)).mean(dim=1)
+        return self._tail(tokens, text, readout)
+
+    def unmirrored(self) -> "Network":
+        """The same weights without `model.mirror`, for maps of where an image is looked at."""
+        network = copy.copy(self)
+        network.model = self.model.model_copy(update={"mirror": False})
+        return network
+
+    def _mirrors(self, readout: Readout) -> bool:
+        return self.model.mirror and not self.training and readout in ("pooled", "layers")
+
+    def _trunk(self, images: Tensor, readout: Readout) -> Tensor:
         if readout == "images":
             return images
         return (
             self._layer_features(images) if readout == "layers" else self.backbone.layers[: self.cut](images)
         )
 
-    def tail(self, tokens: Tensor, text: Tensor | None = None, readout: Readout = "pooled") -> Tensor:
-        """The trunk's output → (batch, *feature), in fp32. `text` holds one vector for each image."""
+    def _tail(self, tokens: Tensor, text: Tensor | None, readout: Readout) -> Tensor:
         if readout in ("images", "layers"):  # These take no prompt, so the trunk did it all.
             return tokens.float()
         if text is None:

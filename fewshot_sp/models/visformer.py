@@ -53,6 +53,29 @@ def _dense(width: int, depth: tuple[int, int, int], size: int, fine_stem: bool) 
     return net
 
 
+def _convolutional(width: int, blocks: int, size: int, fine_stem: bool) -> Any:
+    """Attention only on the last 4² tokens. In a short training, convolutions learn more for their cost."""
+    net = _dense(width, (0, 0, blocks), size, fine_stem)
+    stem = _conv(3, width // 2, 4, 2) if fine_stem else _conv(3, width // 2, 8, 4)
+    net.stem, net.patch_embed1 = nn.Sequential(*stem), nn.Sequential(*_conv(width // 2, width // 2))
+    net.patch_embed2, net.patch_embed3 = _Halving(width // 2), _Halving(width)
+    return net
+
+
+class _Halving(nn.Module):
+    """To half the side and twice the channels, and then a residual convolution."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        conv, *rest = _conv(inputs, 2 * inputs)
+        self.halve = nn.Sequential(conv, nn.MaxPool2d(2), *rest)
+        self.residual = nn.Sequential(*_conv(2 * inputs, 2 * inputs))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        maps = self.halve(maps)
+        return maps + self.residual(maps)
+
+
 @dataclass(frozen=True)
 class Variant:
     build: Callable[[int, bool], Any]
@@ -68,6 +91,7 @@ VARIANTS = {
     "visformer-small": Variant(partial(_published, visformer.visformer_small), 224),
     "visformer-mini": Variant(partial(_dense, 192, (3, 2, 3)), 32, "fine", resize=1, prompt_layer="3.1"),
     "visformer-micro": Variant(partial(_dense, 128, (1, 1, 2)), 32, "fine", resize=1, prompt_layer="3.1"),
+    "visformer-conv": Variant(partial(_convolutional, 128, 1), 32, "fine", resize=1, prompt_layer="3.0"),
 }
 
 
@@ -105,6 +129,13 @@ class Visformer(Backbone):
 def _gelu_on_maps(maps: Tensor) -> Tensor:
     """A CPU's faster GELU takes only contiguous tensors, which channels-last maps are in this order."""
     return F.gelu(maps.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """A CPU's fused attention has a backward pass that is several times slower than these products'."""
+    if query.requires_grad and query.is_cpu:
+        return (query @ key.mT * query.shape[3] ** -0.5).softmax(dim=3) @ value
+    return F.scaled_dot_product_attention(query, key, value)
 
 
 class _Embed(nn.Module):
@@ -152,7 +183,7 @@ class _Block(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         qkv = F.linear(self.norm1(tokens), self.qkv.flatten(1)).unflatten(2, (3, self.heads, -1))
         query, key, value = qkv.permute(2, 0, 3, 1, 4)  # each (batch, heads, tokens, head width)
-        mixed = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        mixed = _attend(query, key, value).transpose(1, 2).flatten(2)
         tokens = tokens + F.linear(mixed, self.proj.flatten(1))
         hidden = F.gelu(F.linear(self.norm2(tokens), self.expand.flatten(1)))
         return tokens + F.linear(hidden, self.reduce.flatten(1))

@@ -26,7 +26,9 @@ class Pretraining(NetworkObjective):
     ) -> None:
         super().__init__(learner, images, runtime, seed)
         self.settings, self.network_pass = settings, learner.network.forward
-        self.classifier = nn.Linear(learner.network.width, len(images.classes))
+        self.classifier = nn.Linear(
+            learner.network.width, len(images.classes) * (4 if settings.rotations else 1)
+        )
         nn.init.trunc_normal_(self.classifier.weight, std=0.02)
         nn.init.zeros_(self.classifier.bias)
         self.loader = Loader(images, learner.network.preprocessing, runtime.device)
@@ -53,10 +55,17 @@ class Pretraining(NetworkObjective):
         indices = np.tile(self.order(epoch)[number * self.distinct :][: self.distinct], self.settings.repeats)
         share, weight = self.team.share, self.team.weight(len(indices))
         batch = self.loader.random(torch.from_numpy(indices), self.settings.augment, [self.seed, step], share)
+        labels = to_device(batch, self.images.labels[indices[share]])
+        if self.settings.rotations:
+            coins = to_device(batch, np.random.default_rng([self.seed, step, 1]).random(len(indices))[share])
+            turns = (1 + 3 * coins / self.settings.rotations).long() * (coins < self.settings.rotations)
+            for bit in (1, 2):
+                batch = torch.where((turns & bit).bool().view(-1, 1, 1, 1), batch.rot90(bit, (2, 3)), batch)
+            batch = batch.contiguous(memory_format=torch.channels_last)
+            labels = labels + turns * len(self.images.classes)
         self.train()
         with self.runtime.autocast():
             features = self.network_pass(batch)
-        labels = to_device(batch, self.images.labels[indices[share]])
         return weight * F.cross_entropy(
             self.classifier(features), labels, label_smoothing=self.settings.label_smoothing
         )
