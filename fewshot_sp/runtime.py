@@ -1,20 +1,16 @@
 """The device and the precision that work runs with."""
 
-import copy
 import ctypes
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from torch import nn
 
 from episodes.errors import UserError, first_line
 from fewshot_sp.team import Team, current_team
-
-Module = TypeVar("Module", bound=nn.Module)
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 _STEPS_WORTH_COMPILING = 5000
@@ -44,15 +40,9 @@ class Runtime:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
 
-    def for_inference(self, module: Module) -> Module:
-        """A copy of a fixed module whose matrices are cast once, as autocast would for every batch."""
-        if self.precision == "fp32":
-            return module
-        shared: dict[int, Any] = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
-        for layer in module.modules():
-            if type(layer) is nn.Linear:
-                shared[id(layer.weight)] = nn.Parameter(layer.weight.bfloat16(), requires_grad=False)
-        return copy.deepcopy(module, shared)
+    @property
+    def has_bf16_cpu(self) -> bool:
+        return self.device.type == "cpu" and self.precision == "bf16" and _has_bf16(self.device)
 
     def batch_size(self, image_size: int) -> int:
         """For inference: small enough to stay in a CPU's cache, large enough to fill a GPU."""

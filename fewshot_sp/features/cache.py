@@ -1,5 +1,6 @@
 """Features of fixed weights, kept on disk image by image."""
 
+import functools
 import inspect
 import json
 import logging
@@ -19,23 +20,34 @@ from episodes.image_set import ImageSet
 from fewshot_sp import __version__
 from fewshot_sp.features.embedder import Embedder, Prompts
 from fewshot_sp.models import Network
+from fewshot_sp.models.backbone import VitShape
+from fewshot_sp.models.inference import for_inference
 from fewshot_sp.runs.tensors import state_digest, tensor_digest
+from fewshot_sp.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
 
-def backbone_digest(network: Network) -> str:
-    """Covers the weights, the preprocessing and the code of the backbone."""
-    backbone = network.backbone
-    code = stamp([inspect.getsourcefile(type(backbone).__init__) or ""])
-    return digest(
-        state_digest(backbone.state_dict()),
-        backbone.metadata(),
-        network.model.mirror,
-        code,
-        __version__,
-        torch.__version__,
-    )
+class FixedNetwork:
+    """What is worth working out once for a network whose weights no longer change."""
+
+    def __init__(self, network: Network, runtime: Runtime) -> None:
+        self.network, self.runtime = network, runtime
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Covers the backbone's weights, preprocessing and code, and how they are run."""
+        backbone, versions = self.network.backbone, (__version__, torch.__version__)
+        code = stamp([inspect.getsourcefile(type(backbone).__init__) or ""])
+        arithmetic = (self.runtime.device.type, self.runtime.precision)
+        return digest(state_digest(backbone.state_dict()), backbone.metadata(), code, versions, arithmetic)
+
+    @functools.cached_property
+    def fast(self) -> Network:
+        """Other backbones may read a linear layer's weights, which packing hides."""
+        backbone = self.network.backbone
+        is_transformer = backbone.blueprint and isinstance(backbone.blueprint.architecture, VitShape)
+        return for_inference(self.network, self.runtime) if is_transformer else self.network
 
 
 class FeatureCache:
@@ -43,15 +55,14 @@ class FeatureCache:
 
     Args:
         embedder: Its network must not change from now on.
-        backbone: Its `backbone_digest`, where the caller has that already.
+        fixed: That network, where several caches share it.
     """
 
-    def __init__(self, embedder: Embedder, backbone: str | None = None) -> None:
+    def __init__(self, embedder: Embedder, fixed: FixedNetwork | None = None) -> None:
         self.embedder, self.team = embedder, embedder.runtime.team
         network, runtime, images = embedder.network, embedder.runtime, embedder.images
-        self.key = digest(
-            backbone or backbone_digest(network), embedder.readout, runtime.device.type, runtime.precision
-        )
+        self.fixed = fixed or FixedNetwork(network, runtime)
+        self.key = digest(self.fixed.key, network.model.mirror, embedder.readout)
         # Plain features do not depend on the prompt, so runs on one backbone share them.
         prompt = {
             key: value for key, value in network.state_dict().items() if not key.startswith("backbone.")
@@ -71,6 +82,7 @@ class FeatureCache:
         rows = self.team.on_rank_zero(lambda: [self._store.read(listed) for listed in keys])
         if incomplete := [number for number, row in enumerate(rows) if any(found is None for found in row)]:
             missing = [place for place in range(len(indices)) if any(row[place] is None for row in rows)]
+            self.embedder.network = self.fixed.fast
             computed = self.embedder(indices[missing], [prompts[number] for number in incomplete], view)
             new = {}
             for number, features in zip(incomplete, computed.cpu().numpy(), strict=True):

@@ -13,7 +13,7 @@ from episodes.decoding import ImageLike
 from episodes.errors import UserError
 from episodes.photos import Photos
 from fewshot_sp.features import Embedder, FeatureCache
-from fewshot_sp.features.cache import backbone_digest
+from fewshot_sp.features.cache import FixedNetwork
 from fewshot_sp.heads import Needs, Space
 from fewshot_sp.models import Network
 from fewshot_sp.runtime import Runtime
@@ -71,6 +71,7 @@ class Answerer:
     space = Space()
     sample_range: Sequence[float] | None = None  # The scale of deep images.
     precision = "auto"
+    _fixed: FixedNetwork | None = None
 
     def decide(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """(images, *feature) → probabilities (images, classes) and familiarity (images)."""
@@ -116,7 +117,9 @@ class Answerer:
     def embedder(self, photos: Photos, runtime: Runtime, **options: Any) -> FeatureCache:
         self.to(runtime.device)
         embedder = Embedder(self.network, photos, runtime, readout=self.needs.readout, **options)
-        return FeatureCache(embedder, self._backbone_digest)
+        if self._fixed is None or self._fixed.runtime != runtime:
+            self._fixed = FixedNetwork(self.network, runtime)
+        return FeatureCache(embedder, self._fixed)
 
     def answers(self, images: ImageLike, device: str = "auto", threshold: float | None = None) -> Answers:
         """Only one batch of `images` is decoded at a time."""
@@ -138,6 +141,6 @@ class Answerer:
         probabilities, familiarity, vectors = map(torch.cat, parts)
         return Answers(photos, self.labels, probabilities, familiarity, vectors, embed.faults, threshold)
 
-    @functools.cached_property
-    def _backbone_digest(self) -> str:
-        return backbone_digest(self.network)
+    def __getstate__(self) -> dict[str, Any]:
+        """Less the packed weights and a head's closures, which cannot be pickled and are soon made again."""
+        return {key: value for key, value in vars(self).items() if key not in ("_fixed", "decision")}

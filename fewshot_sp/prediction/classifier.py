@@ -112,10 +112,6 @@ class Classifier(Answerer):
         if next(self.learner.to(device).parameters()).device != before:
             vars(self).pop("decision", None)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A head's classifier is a closure, which cannot be pickled, and is quickly fitted again."""
-        return {key: value for key, value in vars(self).items() if key != "decision"}
-
     def _add(
         self, photos: Photos, labels: Sequence[Any], given: dict[Any, ImageClass], runtime: Runtime
     ) -> None:

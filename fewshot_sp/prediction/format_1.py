@@ -36,6 +36,8 @@ class FixedClassifier(nn.Module, Answerer):  # type: ignore[misc]
         if not state["decision.prototypes"].any(dim=2).all():
             raise ValueError("a class has no prototype")
 
+    __getstate__ = Answerer.__getstate__
+
     def decide(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """There are two centres: the first tells the classes apart, and the second judges familiarity."""
         fit = self.decision

@@ -18,6 +18,7 @@ from fewshot_sp.models.downloads import (
     load_text_tower,
     model_stamp,
 )
+from fewshot_sp.models.inference import for_inference
 from fewshot_sp.runtime import Runtime
 
 Tokens = dict[str, Tensor]
@@ -48,7 +49,7 @@ class TextTransformer:
         if model.startswith(OPEN_CLIP):
             return cls.open_clip(model)
         network, tokenizer = load_text_tower(model)
-        network = runtime.for_inference(network) if runtime else network
+        network = for_inference(network, runtime) if runtime else network
         is_clip = hasattr(network, "text_projection")
 
         def tokenize(texts: list[str]) -> Tokens:
