@@ -1,90 +1,142 @@
-"""`fsp predict`'s default decision on labelled data: accuracy, calibration, and "none of these".
+"""`fsp predict` on several domains: accuracy, calibration, "none of these" and suggestions.
 
-Each trial draws the support photos afresh and asks about all the others. Features are computed once.
+DOMAINS holds a folder of class folders for each. In a draw, K photos of every class are the examples and the
+rest are queries. Each photo is embedded once.
 """
 
 import argparse
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
-from fewshot_sp.prediction.decision import Support, fit_decision
-from sklearn.metrics import roc_auc_score
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from episodes.dataset import open_dataset
-from episodes.settings import DataSettings
-from fewshot_sp.features import Embedder, FeatureCache
-from fewshot_sp.heads import prototype
+from episodes.names import ImageClass
+from episodes.photos import Photos
+from episodes.sampler import derangement
+from fewshot_sp.heads import Support
+from fewshot_sp.heads.decision import Decision
 from fewshot_sp.heads.scoring import interval
-from fewshot_sp.prediction.classifier import load_learner
+from fewshot_sp.prediction.classifier import Classifier
+from fewshot_sp.prediction.sources import Source
+from fewshot_sp.prediction.suggestions import worth_labelling
+from fewshot_sp.runs.tables import as_markdown
 from fewshot_sp.runtime import Runtime
 
-COLUMNS = ["Accuracy", "Plain prototypes", "Calibration error", "AUROC", "Known kept", "Unknown rejected"]
+Figures = Iterator[tuple[str, float]]
 
 
-def calibration_error(confidence: Tensor, right: Tensor, bins: int = 15) -> float:
-    gaps = torch.zeros(bins).index_add(
-        0, (confidence * bins).long().clamp(max=bins - 1), confidence - right.float()
-    )
-    return gaps.abs().sum().item() / len(right)
-
-
-def trial(features: Tensor, labels: Tensor, ways: int, shots: int, left_out: int, seed: int) -> list[float]:
-    """The first three figures are with `ways` classes, and the rest with `left_out` of those unknown."""
-    random = np.random.RandomState(seed)
-    classes = random.permutation(int(labels.max()) + 1)[:ways]
-    orders = [features[random.permutation(np.flatnonzero(labels == label))] for label in classes]
-    shown, asked = (
-        torch.stack([each[:shots] for each in orders]),
-        torch.cat([each[shots:] for each in orders]),
-    )
-    answers = torch.cat([torch.full([len(each) - shots], way) for way, each in enumerate(orders)])
-
-    def decide(known: int) -> tuple[Tensor, Tensor, Tensor]:
-        points = shown[:known].flatten(0, 1)
-        decision, _ = fit_decision(
-            Support(points, points, torch.arange(known).repeat_interleave(shots), None), None
+class Domain:
+    def __init__(self, folder: Path, source: Source, model: Classifier) -> None:
+        images, runtime = source.dataset(folder).pooled(), Runtime.choose("cpu")
+        self.model, self.labels = model, torch.from_numpy(images.labels)
+        [self.features] = model.embedder(Photos.of(images), runtime)(torch.arange(len(images)), [None])
+        numbered = [ImageClass(str(way), f"class {way + 1:02}") for way in range(len(images.classes))]
+        self.text, self.numbers = (
+            model.learner.class_vectors(classes, model.needs, runtime.precision)
+            for classes in (images.classes, numbered)
         )
-        probabilities, familiarity = decision(asked)
-        return probabilities, familiarity, decision.threshold
 
-    confidence, guesses = decide(ways)[0].max(dim=1)
-    plain = prototype(shown[None], asked[None])[0].argmax(dim=1)
-    _, familiarity, threshold = decide(ways - left_out)
-    is_known, kept = answers < ways - left_out, familiarity >= threshold
-    shares = [
-        (each.float().mean().item())
-        for each in (guesses == answers, plain == answers, kept[is_known], ~kept[~is_known])
-    ]
-    return [
-        *shares[:2],
-        calibration_error(confidence, guesses == answers),
-        roc_auc_score(is_known, familiarity),
-        *shares[2:],
-    ]
+    def fit(self, support: Tensor, text: Tensor | None) -> Decision:
+        features, ways = self.features[support][None], int(self.labels.max()) + 1
+        text = None if text is None else text[None]
+        examples = Support(features, features, self.labels[support][None], ways, text, space=self.model.space)
+        return Decision(self.model.head, examples, self.model.pool)
+
+    def accuracy(self, support: Tensor, query: Tensor, text: Tensor | None) -> float:
+        return percent(self.fit(support, text)(self.features[query])[0].argmax(dim=1) == self.labels[query])
+
+    def draw(self, shots: int, random: np.random.Generator) -> tuple[Tensor, Tensor]:
+        orders = [random.permutation(np.flatnonzero(self.labels == way)) for way in self.labels.unique()]
+        support, query = (
+            np.concatenate([order[part] for order in orders]) for part in (slice(shots), slice(shots, None))
+        )
+        return torch.from_numpy(support), torch.from_numpy(query)
 
 
-def study(data: str, per_class: int | None, ways: list[int], shots: int, trials: int) -> None:
-    images = open_dataset(DataSettings(path=data), all_test=True).pooled().capped(per_class)
-    runtime = Runtime.choose()
-    network = load_learner(None, None).network.to(runtime.device)
-    [features] = FeatureCache(Embedder(network, images, runtime))(torch.arange(len(images)), [None]).cpu()
-    print(f"| Classes | Left out | {' | '.join(COLUMNS)} |\n|{'---:|' * (2 + len(COLUMNS))}")
-    for count in ways or [len(images.classes)]:
-        left_out = max(1, round(count / 5))
-        figures = [
-            trial(features, torch.from_numpy(images.labels), count, shots, left_out, seed)
-            for seed in range(trials)
-        ]
-        cells = ("{:.1f} ± {:.1f}".format(*interval(100 * column)) for column in torch.tensor(figures).T)
-        print(f"| {count} | {left_out} | {' | '.join(cells)} |", flush=True)
+def percent(flags: Tensor) -> float:
+    return 100 * flags.double().mean().item()
+
+
+def answering(domain: Domain, strangers: Tensor, shots: int, seed: int) -> Figures:
+    support, query = domain.draw(shots, np.random.default_rng(seed))
+    decision = domain.fit(support, domain.text)
+    probabilities, familiarity = decision(domain.features[query])
+    yield "accuracy", (accuracy := percent(probabilities.argmax(dim=1) == domain.labels[query]))
+    yield "probability less accuracy", percent(probabilities.amax(dim=1)) - accuracy
+    yield "known kept", percent(familiarity >= decision.threshold())
+    yield "strangers rejected", percent(decision(strangers)[1] < decision.threshold())
+    if not shots:
+        return
+    pooled = domain.features[:, : domain.model.network.width]
+    script = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(
+        pooled[support], domain.labels[support]
+    )
+    yield "scikit-learn script", 100 * script.score(pooled[query], domain.labels[query])
+    if domain.text is not None:
+        wrong = domain.text[derangement(len(domain.text), seed)]
+        for name, text in {
+            "no names": None,
+            "wrong names": wrong,
+            "numbers as names": domain.numbers,
+        }.items():
+            yield name, domain.accuracy(support, query, text)
+
+
+def suggesting(domain: Domain, shots: int, seed: int) -> Figures:
+    """Three quarters of the other photos may be labelled. Both sides are scored on the last quarter."""
+    random = np.random.default_rng(seed)
+    support, others = domain.draw(shots, random)
+    query, pool = others[random.permutation(len(others))].tensor_split([len(others) // 4])
+    probabilities, ways = (
+        domain.fit(support, domain.text)(domain.features[pool])[0],
+        int(domain.labels.max()) + 1,
+    )
+    counts = torch.full([ways], shots)
+    for share in (1, 3):
+        chosen = worth_labelling(
+            domain.features[pool], probabilities, counts, domain.model.space.widths, share * ways
+        )
+        ours, at_random = (
+            domain.accuracy(torch.cat([support, added]), query, domain.text)
+            for added in (pool[chosen], pool[: share * ways])
+        )
+        yield f"gain of {share} × classes suggested", ours - at_random
+
+
+def study(domains: Path, backbone: str | None, head: str | None, shots: list[int], draws: int) -> None:
+    source = Source(backbone=backbone, head=head)
+    model = source.new()
+    found = {
+        folder.name: Domain(folder, source, model) for folder in sorted(domains.iterdir()) if folder.is_dir()
+    }
+    rows: dict[tuple[str, int], Tensor] = defaultdict(lambda: torch.zeros(len(found), draws))
+    for column, domain in enumerate(found.values()):
+        strangers = torch.cat([other.features[::5] for other in found.values() if other is not domain])
+        for count in (count for count in shots if count or domain.text is not None):
+            for seed in range(draws):
+                figures = [
+                    *answering(domain, strangers, count, seed),
+                    *(suggesting(domain, count, seed) if count <= 5 else ()),
+                ]
+                for name, value in figures:
+                    rows[name, count][column, seed] = value
+    table: list[list[object]] = [["figure", "shots", *found, "mean", "± over draws"]]
+    for (name, count), values in sorted(rows.items()):
+        table.append([name, count, *values.mean(dim=1).tolist(), *interval(values.mean(dim=0))])
+    print(as_markdown(table))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data")
-    parser.add_argument("--per-class", type=int, help="use at most this many images of a class")
-    parser.add_argument("--ways", type=int, nargs="+", help="default: every class")
-    parser.add_argument("--shots", type=int, default=5)
-    parser.add_argument("--trials", type=int, default=10)
+    parser.add_argument("domains", type=Path)
+    parser.add_argument("--backbone")
+    parser.add_argument("--head")
+    parser.add_argument("--shots", type=int, nargs="+", default=[0, 1, 5, 15])
+    parser.add_argument("--draws", type=int, default=10)
     study(**vars(parser.parse_args()))

@@ -17,7 +17,7 @@ class Standardiser:
     """
 
     def __init__(self, features: Tensor, real: Tensor, widths: Sequence[int]) -> None:
-        self.widths = list(widths) or [features.shape[-1]]
+        self.widths = list(widths) if len(widths) > 1 else [features.shape[-1]]
         self.mean = F.normalize(real, p=1, dim=1).mT @ self.unit(features)
         others = len(self.widths) - 1
         shares = [_POOLED_SHARE, *[(1 - _POOLED_SHARE) / others] * others] if others else [1]

@@ -1,5 +1,7 @@
 """Which photos are most worth labelling next."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -14,21 +16,32 @@ _SAME = 0.999  # The cosine above which a photo is a copy of an example.
 
 
 def suggestions(classifier: Answerer, answers: Answers, count: int) -> list[int]:
-    """The most typical photo of each of `count` clusters. Copies and examples are left out.
-
-    Doubtful photos weigh more as far as the classes have examples, since names alone are sure when wrong.
-    """
+    """The indices of at most `count` photos. Copies and the classifier's examples are left out."""
     readable = np.array(answers.readable, int)
     pool = torch.from_numpy(np.sort(readable[np.unique(answers.photos.keys[readable], return_index=True)[1]]))
     if len(known := classifier.example_vectors()) and len(pool):
         pool = pool[(F.normalize(answers.features[pool]) @ F.normalize(known).T).amax(dim=1) < _SAME]
     if count < 1 or not len(pool):
         return []
-    features = answers.features[pool][None]
-    standardise = Standardiser(features, torch.ones(1, len(pool), 1), classifier.space.widths)
-    first, second = answers.probabilities[pool].topk(2).values.T
-    weights = (1.001 - first + second) ** (_DOUBT_POWER * (classifier.example_counts > 0).float().mean())
-    return pool[_medoids(F.normalize(standardise(features)[0]), weights, min(count, len(pool)))].tolist()
+    features, probabilities, counts = (
+        answers.features[pool],
+        answers.probabilities[pool],
+        classifier.example_counts,
+    )
+    return pool[worth_labelling(features, probabilities, counts, classifier.space.widths, count)].tolist()
+
+
+def worth_labelling(
+    features: Tensor, probabilities: Tensor, examples: Tensor, widths: Sequence[int], count: int
+) -> list[int]:
+    """The most typical photo of each of `count` clusters. `examples` counts each class's.
+
+    Doubtful photos weigh more as far as the classes have examples, since names alone are sure when wrong.
+    """
+    [points] = Standardiser(features[None], torch.ones(1, len(features), 1), widths)(features[None])
+    first, second = probabilities.topk(2).values.T
+    weights = (1.001 - first + second) ** (_DOUBT_POWER * (examples > 0).float().mean())
+    return _medoids(F.normalize(points), weights, min(count, len(points)))
 
 
 def _medoids(points: Tensor, weights: Tensor, count: int) -> list[int]:

@@ -1,5 +1,6 @@
 """The names head and the decision around any head, on synthetic features whose truth is known."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -39,11 +40,15 @@ def accuracy(support, query, answers):
 @pytest.mark.parametrize("count", [12, 40])  # Fewer and more points than dimensions.
 def test_the_regression_and_its_held_out_answers_are_those_of_fitting_again(count):
     torch.manual_seed(0)
-    points, targets = (values - values.mean(dim=0) for values in (torch.randn(count, 20) / 4, torch.randn(count, 3)))
+    points, targets = (
+        values - values.mean(dim=0) for values in (torch.randn(count, 20) / 4, torch.randn(count, 3))
+    )
     regression = Regression(points[None], targets[None], torch.tensor([[count]]))
-    torch.testing.assert_close(regression.weights[0].T.numpy(), Ridge(0.2).fit(points, targets).coef_, atol=1e-4, rtol=0)
+    np.testing.assert_allclose(
+        regression.weights[0].T.numpy(), Ridge(0.2).fit(points, targets).coef_, atol=1e-4, rtol=0
+    )
     again = Ridge(0.2).fit(points[1:], targets[1:]).predict(points[:1])[0]
-    torch.testing.assert_close(regression.held_out[0, 0].numpy(), again, atol=1e-3, rtol=0)
+    np.testing.assert_allclose(regression.held_out[0, 0].numpy(), again, atol=1e-3, rtol=0)
 
 
 def test_right_names_help_and_wrong_ones_switch_themselves_off():
@@ -73,16 +78,21 @@ def test_a_class_with_only_a_name_is_answered_among_those_with_examples():
 @pytest.mark.parametrize("noise", [0.5, 2, 4])
 def test_probabilities_are_calibrated_from_the_support_alone(head, noise):
     world = World(ways=20, noise=noise)
-    decision, (query, answers) = Decision(named_head(head), world.support(8), torch.nn.Identity()), world.queries(100)
+    decision, (query, answers) = (
+        Decision(named_head(head), world.support(20), torch.nn.Identity()),
+        world.queries(100),
+    )
     confidence, guesses = decision(query[0])[0].max(dim=1)
-    assert abs(confidence.mean() - (guesses == answers).float().mean()) < 0.07
+    assert abs(confidence.mean() - (guesses == answers).float().mean()) < 0.06
 
 
 @pytest.mark.parametrize("share", [0.8, 0.95])
 def test_none_of_these_keeps_the_stated_share_even_of_a_class_with_one_example(share):
     world = World(noise=0.5)
     support = world.support(8)
-    support = support._replace(features=support.features[:, 7:], plain=support.plain[:, 7:], labels=support.labels[:, 7:])
+    support = support._replace(
+        features=support.features[:, 7:], plain=support.plain[:, 7:], labels=support.labels[:, 7:]
+    )
     decision = Decision(Names(), support, torch.nn.Identity())
     kept = decision(world.queries(100)[0][0])[1] >= decision.threshold(share)
     assert share - 0.05 < kept.float().mean() < 1
