@@ -1,7 +1,7 @@
 """Image indices in, normalised batches on the device out."""
 
 import math
-from collections.abc import Sequence
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from episodes.augment import augment_crops
 from episodes.augment.crops import centre_boxes, random_boxes, resize_boxes
-from episodes.augment.draws import Draw, batch_draws, image_draws, to_device
+from episodes.augment.draws import BatchDraws, Draw, ImageDraws, Seed, to_device
 from episodes.decoding import ImageLike, decode
 from episodes.errors import UserError
 from episodes.image_set import ImageSet
@@ -19,7 +19,7 @@ from episodes.jpeg_batches import JpegBatches
 from episodes.settings import Augmentation, Preprocessing
 from episodes.store import decoding_threads
 
-Part = slice | np.ndarray
+Part = slice | Tensor
 
 
 class Loader:
@@ -31,40 +31,46 @@ class Loader:
         self.mean, self.std = torch.tensor([preprocessing.mean, preprocessing.std], device=device).view(
             2, 3, 1, 1
         )
-        self.resident = _resident(images, device)
         self.jpegs = JpegBatches(images.store, preprocessing, device) if JpegBatches.suit(device) else None
+        # The pixels, if they are decoded, with each image's row in them.
+        self.pixels, self.rows = _pixels(images, device)
+        self.index_device = self.rows.device  # Where the pixels are. Indices and draws are best made there.
+        sizes = images.store.sizes[images.rows]
+        self.sizes, self.centres = (
+            torch.from_numpy(values).to(self.index_device)
+            for values in (sizes, centre_boxes(sizes, preprocessing))
+        )
+        self._are_crops = (sizes == preprocessing.size).all() and (
+            preprocessing.resize == 1 or preprocessing.crop == "whole"
+        )
 
     def random(
-        self, indices: Tensor, augmentation: Augmentation, seed: Sequence[int], part: Part = slice(None)
+        self, indices: Tensor, augmentation: Augmentation, seed: Seed, part: Part = slice(None)
     ) -> Tensor:
         """Augmented afresh for each seed. A `part` of the batch comes out as it does in the whole."""
-        draw = batch_draws(len(indices), seed)
-        return self._load(indices.numpy()[part], augmentation, lambda count: draw(count)[part])
+        draw = BatchDraws(len(indices), seed, self.index_device, part)
+        return self._load(to_device(self.rows, indices)[part], augmentation, draw)
 
     def view(
         self, indices: Tensor, view: int = 0, augmentation: Augmentation | None = None, seed: int = 0
     ) -> Tensor:
         """View 0 is the centre crop. Each further one is augmented, the same way whenever it is asked for."""
-        chosen = indices.numpy()
         if view == 0 or augmentation is None:
-            return self._load(chosen, Augmentation(), batch_draws(len(chosen), [seed]))
-        return self._load(chosen, augmentation, image_draws(self.images.digests[chosen], [seed, view]))
+            return self.random(indices, Augmentation(), [])
+        draw = ImageDraws(self.images.digests[indices.numpy()], [seed, view], self.index_device)
+        return self._load(to_device(self.rows, indices), augmentation, draw)
 
-    def _load(self, indices: np.ndarray, augmentation: Augmentation, draw: Draw) -> Tensor:
-        rows = self.images.rows[indices]
-        store = self.images.store
-        if augmentation.min_crop_area is None:
-            boxes = centre_boxes(store.sizes[rows], self.preprocessing)
+    def _load(self, indices: Tensor, augmentation: Augmentation, draw: Draw) -> Tensor:
+        rows, min_area = self.rows[indices], augmentation.min_crop_area
+        boxes = random_boxes(self.sizes[indices], min_area, draw) if min_area else self.centres[indices]
+        if self.pixels is None:
+            images = self._crop_photos(rows.numpy(), boxes.numpy())
         else:
-            boxes = random_boxes(store.sizes[rows], augmentation.min_crop_area, draw)
-
-        if store.pixels is None:
-            images = self._crop_photos(rows, boxes)
-        elif self.resident is None:
-            images = resize_boxes(to_device(self.mean, store.pixels[rows]), boxes, self.preprocessing)
-        else:
-            images = resize_boxes(self.resident[to_device(self.mean, indices)], boxes, self.preprocessing)
-
+            pixels = to_device(self.mean, self.pixels.index_select(0, rows))
+            if self._are_crops and not min_area:
+                images = pixels.permute(0, 3, 1, 2) * (1 / 255)
+            else:
+                images = resize_boxes(pixels, boxes, self.preprocessing)
         images = augment_crops(images, augmentation, draw).contiguous(memory_format=torch.channels_last)
         return images.sub_(self.mean).div_(self.std)
 
@@ -113,14 +119,20 @@ def normalised(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
     return ((pixels.float() / 255 - mean) / std).permute(0, 3, 1, 2)
 
 
-def _resident(images: ImageSet, device: torch.device) -> Tensor | None:
-    """The pixels on a GPU, if they take under a third of its free memory. Others read the mapped file."""
-    pixels = images.store.pixels
-    if pixels is None or device.type != "cuda":
-        return None
-    if 3 * len(images) * pixels[0].nbytes > torch.cuda.mem_get_info(device)[0]:
-        return None
-    resident = torch.empty((len(images), *pixels.shape[1:]), dtype=torch.uint8, device=device)
+def _pixels(images: ImageSet, device: torch.device) -> tuple[Tensor | None, Tensor]:
+    """A copy on a GPU that has room for it, or else the mapped file."""
+    array, rows = images.store.pixels, torch.from_numpy(images.rows)
+    if array is None:
+        return None, rows
+    with warnings.catch_warnings(action="ignore"):  # That the file is not writable.
+        pixels = torch.from_numpy(array)
+    if not _has_room(device, len(images) * array[0].nbytes):
+        return pixels, rows
+    resident = torch.empty((len(images), *array.shape[1:]), dtype=torch.uint8, device=device)
     for start in range(0, len(images), 8192):
-        resident[start : start + 8192] = torch.from_numpy(pixels[images.rows[start : start + 8192]])
-    return resident
+        resident[start : start + 8192] = pixels[rows[start : start + 8192]]
+    return resident, torch.arange(len(images), device=device)
+
+
+def _has_room(device: torch.device, size: int) -> bool:
+    return device.type == "cuda" and 3 * size <= torch.cuda.mem_get_info(device)[0]

@@ -13,7 +13,7 @@ from episodes.errors import UserError, first_line
 from fewshot_sp.team import Team, current_team
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
-_STEPS_WORTH_COMPILING = 5000
+_PIXELS_WORTH_COMPILING = 2 * 10**10  # 3,000 steps of 128 images at 224 px.
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,13 @@ class Runtime:
         pixels = 8 * 224**2 if self.device.type == "cpu" else 256 * 224**2
         return max(1, min(pixels // image_size**2, 128 if self.device.type == "cpu" else 4096))
 
-    def compiling_pays(self, steps: int) -> bool:
-        """A GPU runs these small networks faster than Python can launch their kernels."""
-        return self.device.type == "cuda" and steps >= _STEPS_WORTH_COMPILING and bool(find_spec("triton"))
+    def compiling_pays(self, pixels: int) -> bool:
+        """For training on that many. A replayed step has only the fusing of its kernels to gain."""
+        return self.device.type == "cuda" and pixels >= _PIXELS_WORTH_COMPILING and bool(find_spec("triton"))
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """For inputs of one shape. On CUDA, its kernels are replayed as a graph."""
-        mode = "reduce-overhead" if self.device.type == "cuda" else "default"
-        fast = torch.compile(function, mode=mode, dynamic=False)
+        """For inputs of one shape."""
+        fast = torch.compile(function, dynamic=False)
 
         def call(*inputs: Any) -> Any:
             try:

@@ -1,7 +1,7 @@
 """Augmentation of whole batches, with independent random parameters for each image.
 
-Images are (batch, 3, height, width) floats from 0 to 1. Random parameters are drawn on the host, so that they
-are the same on every device and no step waits for one.
+Images are (batch, 3, height, width) floats from 0 to 1. No shape depends on what is drawn, and nothing is
+read back from the device, so a GPU can replay all of it as a graph.
 """
 
 from torch import Tensor

@@ -1,5 +1,7 @@
 """Crop boxes, as fractions (left, top, right, bottom) of each image, and their resizing."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,22 +22,24 @@ def centre_boxes(sizes: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     return np.hstack([1 - extent, 1 + extent]) / 2
 
 
-def random_boxes(sizes: np.ndarray, min_area: float, draw: Draw) -> np.ndarray:
+def random_boxes(sizes: np.ndarray | Tensor, min_area: float, draw: Draw) -> Tensor:
     """Inception's random resized crop: the first of ten boxes that fits, or else the largest allowed one."""
-    image_aspect = sizes[:, 1:] / sizes[:, :1]
+    height, width = torch.as_tensor(sizes).double().split(1, dim=1)
+    image_aspect = width / height
     area = min_area + (1 - min_area) * draw(_ATTEMPTS)
-    stretch = _MAX_ASPECT ** (2 * draw(_ATTEMPTS) - 1) / image_aspect
-    attempts = np.sqrt(np.stack([area * stretch, area / stretch], axis=2))
+    stretch = (math.log(_MAX_ASPECT) * (2 * draw(_ATTEMPTS) - 1)).exp() / image_aspect
+    attempts = torch.stack([area * stretch, area / stretch], dim=2).sqrt()
     nearest = image_aspect.clip(1 / _MAX_ASPECT, _MAX_ASPECT) / image_aspect
-    largest = np.stack([nearest, 1 / nearest], axis=2).clip(max=1)
-    extents = np.concatenate([attempts, largest], axis=1)
-    extent = extents[np.arange(len(sizes)), (extents <= 1).all(axis=2).argmax(axis=1)]
+    largest = torch.stack([nearest, 1 / nearest], dim=2).clip(max=1)
+    extents = torch.cat([attempts, largest], dim=1)
+    first = (extents <= 1).all(dim=2).int().argmax(dim=1)
+    extent = extents.gather(1, first.view(-1, 1, 1).expand(-1, 1, 2))[:, 0]
     corner = (1 - extent) * draw(2)
-    return np.hstack([corner, corner + extent]).clip(0, 1)
+    return torch.cat([corner, corner + extent], dim=1).clip(0, 1)
 
 
 def resize_boxes(
-    pixels: Tensor, boxes: np.ndarray, preprocessing: Preprocessing, sizes: np.ndarray | None = None
+    pixels: Tensor, boxes: np.ndarray | Tensor, preprocessing: Preprocessing, sizes: np.ndarray | None = None
 ) -> Tensor:
     """Each image's box, resampled as Pillow would, by two matrix products.
 
@@ -43,10 +47,8 @@ def resize_boxes(
     """
     batch, height, width, _ = pixels.shape
     size = preprocessing.size
-    sides = np.tile([height, width], (batch, 1)) if sizes is None else sizes
-    left, top, right, bottom, heights, widths = to_device(pixels, np.hstack([boxes, sides])).T[
-        ..., None, None
-    ]
+    left, top, right, bottom = to_device(pixels, boxes).T[..., None, None]
+    heights, widths = (height, width) if sizes is None else to_device(pixels, sizes).T[..., None, None]
     across = _weights(left, right, widths, width, preprocessing) / 255
     down = _weights(top, bottom, heights, height, preprocessing)
     rows = torch.einsum("bxw,bhwc->bhxc", across, pixels.float()).reshape(batch, height, size * 3)
@@ -54,7 +56,9 @@ def resize_boxes(
     return images.clamp_(0, 1)
 
 
-def _weights(start: Tensor, end: Tensor, length: Tensor, padded: int, preprocessing: Preprocessing) -> Tensor:
+def _weights(
+    start: Tensor, end: Tensor, length: Tensor | int, padded: int, preprocessing: Preprocessing
+) -> Tensor:
     """(batch, size, padded): how much of each source pixel goes into each output pixel."""
     step = (end - start) * length / preprocessing.size
     outputs = torch.arange(preprocessing.size, device=start.device).view(-1, 1) + 0.5

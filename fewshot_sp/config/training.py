@@ -33,6 +33,7 @@ class TrainingSettings(Settings):
     weight_decay: NonNegativeFloat = 0.05
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0
+    average: Fraction = 0  # The weights that are kept are a running average, over this share of the steps.
     keep: Literal["best", "last"] = "best"
     validate_every: PositiveInt = 1
 
@@ -43,9 +44,7 @@ class PretrainSettings(TrainingSettings):
     repeats: PositiveInt = 2
     muon_lr: PositiveFloat | None = None
     label_smoothing: Fraction = 0
-    rotations: Fraction = (
-        0  # The share of images that are turned, each quarter turn being a class of its own.
-    )
+    rotations: Fraction = 0  # The share of images that are turned. Each quarter turn is a class of its own.
     augment: Augmentation = Augmentation(min_crop_area=0.08, randaugment=2, cutout=0.5)
 
 
@@ -57,6 +56,7 @@ class MetatrainSettings(TrainingSettings):
     episodes_per_step: PositiveInt = 1
     ways: Ways = 5
     shots: Shots = 1
+    max_shots: Shots | None = None  # Each episode then draws its shots, from `shots` to this.
     queries: Shots = 15
     metric: Literal["cosine", "euclidean"] = "cosine"
     temperature: PositiveFloat = 0.2
@@ -68,3 +68,7 @@ class MetatrainSettings(TrainingSettings):
     cached_views: Views = 2
     cached_images: PositiveInt = 200
     augment: Augmentation = Augmentation(min_crop_area=0.08, jitter=0.4, flip=True)
+
+    @property
+    def most_shots(self) -> int:
+        return max(self.shots, self.max_shots or 0)

@@ -60,6 +60,13 @@ class Network(nn.Module):
         self.prompt = SemanticPrompt(self.settings, text_width, self._entry_width)
         self.support_tail = copy.deepcopy(self.tail_layers) if own_tail else None
 
+    def avoid_channels_last(self) -> None:
+        """On MPS, BatchNorm's gradients are wrong for channels-last inputs (pytorch#175189)."""
+        self.to(memory_format=torch.contiguous_format)
+        for module in self.modules():
+            if isinstance(module, _BatchNorm):
+                module.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+
     @property
     def tail_layers(self) -> nn.Sequential:
         return self.backbone.layers[self.cut :]

@@ -19,6 +19,7 @@ from fewshot_sp.runs.tensors import State, read_torch_file, snapshot
 from fewshot_sp.training.checkpoints import Checkpoints, random_state, restore_random_state
 from fewshot_sp.training.metrics import MetricsLog
 from fewshot_sp.training.objective import Objective
+from fewshot_sp.training.step import Step
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +46,7 @@ class Trainer:
     ) -> None:
         self.objective, self.model, self.validate = objective, model, validate
         self.settings, self.steps, self.team = objective.settings, objective.steps, objective.team
-        self.optimizers = objective.optimizers()
-        self.full_rates = [group["lr"] for group in self._groups()]
+        self.take_step = Step(objective)
         self.progress = Progress()
         self.checkpoints = Checkpoints(stage.checkpoint) if stage else None
         if stage and stage.checkpoint.is_file():
@@ -55,7 +55,6 @@ class Trainer:
             self.progress.step, "The processes found different checkpoints. Share the run's folder."
         )
         self.metrics = MetricsLog(stage, self.progress.step)
-        self.loss = self.team.averaging(objective)
 
     def run(self, max_steps: int | None = None) -> Progress:
         """Trains to the end, or until `max_steps` steps are done in all. The result has the weights."""
@@ -77,24 +76,12 @@ class Trainer:
                     raise KeyboardInterrupt
         if self.progress.step == self.steps:
             return self.progress
-        self.team.copy_buffers(self.objective)
         # These weights compete for now, but not in the checkpoint: a resumed run must match an unbroken one.
-        return self._with_best(self.progress, self.validate() if self.validate else None)
+        return self._with_best()[0]
 
     def step(self) -> None:
-        factor = self.objective.rate_factor(self.progress.step)
-        for group, rate in zip(self._groups(), self.full_rates, strict=True):
-            group["lr"] = rate * factor
-        loss = self.loss(self.progress.step)
-        loss.backward()
-        for optimizer in self.optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
-        self.progress.epoch_loss += loss.detach()
+        self.progress.epoch_loss += self.take_step(self.progress.step)
         self.progress.step += 1
-
-    def _groups(self) -> list[dict[str, Any]]:
-        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
 
     def _end_epoch(self) -> None:
         epoch, epochs = self.progress.step // self.objective.steps_per_epoch, self.settings.epochs
@@ -103,18 +90,23 @@ class Trainer:
         self.progress.epoch_loss = 0.0
         self.team.copy_buffers(self.objective)
         self.objective.end_epoch(epochs - epoch)
-        if self.validate and (epoch % self.settings.validate_every == 0 or epoch == epochs):
-            metrics["val_accuracy"] = self.validate()
-        if "val_accuracy" in metrics or epoch == epochs:
-            self.progress = self._with_best(self.progress, metrics.get("val_accuracy"))
+        if (self.validate and epoch % self.settings.validate_every == 0) or epoch == epochs:
+            self.progress, accuracy = self._with_best()
+            metrics |= {} if accuracy is None else {"val_accuracy": accuracy}
         self.progress.history.append(metrics)
         self.team.on_rank_zero(lambda: self.metrics.add(self.progress.history, epochs))
 
-    def _with_best(self, state: Progress, accuracy: float | None) -> Progress:
-        best = state.kept_accuracy
-        if self.settings.keep == "best" and best is not None and accuracy is not None and accuracy <= best:
-            return state
-        return replace(state, kept=snapshot(self.model), kept_step=state.step, kept_accuracy=accuracy)
+    def _with_best(self) -> tuple[Progress, float | None]:
+        """The progress, with the present weights if they are the ones to keep, and their accuracy."""
+        state, best = self.progress, self.progress.kept_accuracy
+        with self.take_step.average.in_place():
+            self.team.copy_buffers(self.objective)
+            accuracy = self.validate() if self.validate else None
+            if self.settings.keep == "last" or best is None or accuracy is None or accuracy > best:
+                state = replace(
+                    state, kept=snapshot(self.model), kept_step=state.step, kept_accuracy=accuracy
+                )
+        return state, accuracy
 
     def _finite_loss(self) -> float:
         """The last step can ruin the weights, though its own loss was finite."""
@@ -132,7 +124,7 @@ class Trainer:
             content = {
                 "progress": vars(self.progress) | {"epoch_loss": self._finite_loss()},
                 "objective": self.objective.state_dict(),
-                "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+                **self.take_step.state_dict(),
                 "random": random_state(),
             }
             self.team.on_rank_zero(lambda: checkpoints.save(content))
@@ -140,8 +132,7 @@ class Trainer:
     def _resume(self, checkpoint: dict[str, Any]) -> None:
         self.progress = Progress(**checkpoint["progress"])
         self.objective.load_state_dict(checkpoint["objective"])
-        for optimizer, state in zip(self.optimizers, checkpoint["optimizers"], strict=True):
-            optimizer.load_state_dict(state)
+        self.take_step.load_state_dict(checkpoint)
         restore_random_state(checkpoint.get("random", {}))
         log.info("Resuming at step %d of %d.", self.progress.step, self.steps)
 

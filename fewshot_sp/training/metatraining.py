@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from episodes.augment.draws import to_device
+from episodes.augment.draws import BatchDraws, Seed, to_device
 from episodes.errors import UserError
 from episodes.image_set import ImageSet
 from episodes.loader import Loader, Part
-from episodes.sampler import Episodes, sample_episodes
+from episodes.sampler import Episodes
 from fewshot_sp.config.training import MetatrainSettings
 from fewshot_sp.features import Embedder, TrunkCache
 from fewshot_sp.heads import Support
 from fewshot_sp.methods.alignment import Embedded
 from fewshot_sp.methods.learner import Learner
 from fewshot_sp.runtime import Runtime
+from fewshot_sp.text.source import FixedText
+from fewshot_sp.training.episode_draws import EpisodeDraws
 from fewshot_sp.training.objective import NetworkObjective
 from fewshot_sp.training.optimizers import adamw
 
@@ -34,21 +35,30 @@ class Metatraining(NetworkObjective):
     ) -> None:
         super().__init__(learner, images, runtime, seed)
         self.settings, self.needs = settings, learner.needs(learner.method)
-        self.ways = min(self.settings.ways, len(images.classes))
-        per_step = self.settings.episodes_per_step * self.ways * (self.settings.shots + self.settings.queries)
-        self.steps_per_epoch = self.settings.steps_per_epoch or max(1, len(images) // per_step)
+        ways = min(settings.ways, len(images.classes))
+        self.images_per_step = settings.episodes_per_step * ways * (settings.most_shots + settings.queries)
+        self.steps_per_epoch = settings.steps_per_epoch or max(1, len(images) // self.images_per_step)
         self.to(runtime.device)
         self.prepare()
+        self.episodes = EpisodeDraws(self.images, settings, self.clock.device)
+        self.fixed_text = (
+            learner.class_vectors(images.classes) if isinstance(learner.text, FixedText) else None
+        )
 
     def prepare(self) -> None:
         self.loader = Loader(self.images, self.learner.network.preprocessing, self.runtime.device)
-        self.network_pass = self.learner.network.episode
+        self.network_pass, self.clock = self.learner.network.episode, self.clock.to(self.loader.index_device)
+
+    @property
+    def is_replayable(self) -> bool:
+        """Text that learns is tokenised on the host."""
+        return super().is_replayable and (self.learner.text is None or self.fixed_text is not None)
 
     def tuned_layers(self) -> Iterator[nn.Parameter]:
         return self.learner.network.backbone.parameters()
 
     def features(
-        self, episodes: Episodes, text: Tensor | None, places: np.ndarray, seed: list[int]
+        self, episodes: Episodes, text: Tensor | None, places: Tensor, seed: Seed
     ) -> tuple[Tensor, Tensor]:
         """Of every support image, and of the queries at those `places`."""
         network, augment = self.learner.network, self.settings.augment
@@ -82,42 +92,48 @@ class Metatraining(NetworkObjective):
 
     def forward(self, step: int) -> Tensor:
         text = self.learner.text
-        return self._episode_loss([self.seed, step]) + (text.loss(step) if text else 0)
+        return super().forward(step) + (text.loss(step) if text else 0)
 
     def end_epoch(self, epochs_left: int) -> None:
         @torch.no_grad()
         def probe_loss() -> float:
-            losses = [self._episode_loss([self.seed, step]).item() for step in range(_PROBE_STEPS)]
-            return self.team.mean(sum(losses) / _PROBE_STEPS)
+            total = 0.0
+            for step in range(_PROBE_STEPS):
+                self.seek(step)
+                total += self.loss().item()
+            return self.team.mean(total / _PROBE_STEPS)
 
         if self.learner.text:
             self.learner.text.end_epoch(epochs_left, probe_loss)
 
-    def _episode_loss(self, seed: list[int]) -> Tensor:
-        shape = (self.ways, self.settings.shots, self.settings.queries, self.settings.episodes_per_step)
-        episodes = sample_episodes(self.images, *shape, seed)
+    def loss(self) -> Tensor:
+        seed, share = (self.seed, self.clock), self.team.share
+        episodes, labels = self.episodes(seed)
         # Processes divide the queries. Each embeds the few support images, so no feature is exchanged.
         weight = self.team.weight(episodes.query.shape[1])
-        places = np.arange(episodes.query.numel()).reshape(episodes.query.shape)[:, self.team.share]
+        places = torch.arange(episodes.query.numel(), device=labels.device).view_as(episodes.query)[:, share]
         text, prompts = self._class_vectors(episodes), None
         if text is not None and self.needs.text == "prompt":
-            prompts = text[:, :, None].expand(-1, -1, self.settings.shots, -1).flatten(0, 2)
-        support, query = self.features(episodes, prompts, places.ravel(), seed)
-        labelled = Support.of_equal_classes(support.unflatten(0, episodes.support.shape), text)
-        answers = to_device(query, episodes.answers.numpy()[:, self.team.share])
-        method = self.learner.method.train(torch.is_grad_enabled())
-        labelled = labelled._replace(
-            space=self.learner.space(self.needs), base_classes=to_device(query, episodes.classes.numpy())
+            prompts = text[:, :, None].expand(-1, -1, episodes.support.shape[2], -1).flatten(0, 2)
+        features, query = self.features(episodes, prompts, places.flatten(), seed)
+        support = Support.of_equal_classes(features.unflatten(0, episodes.support.shape), text)._replace(
+            labels=to_device(query, labels),
+            space=self.learner.space(self.needs),
+            base_classes=to_device(query, episodes.classes),
         )
-        return weight * method.loss(labelled, query.unflatten(0, places.shape), answers)
+        method = self.learner.method.train(torch.is_grad_enabled())
+        answers = to_device(query, episodes.answers[:, share])
+        return weight * method.loss(support, query.unflatten(0, places.shape), answers)
 
     def _class_vectors(self, episodes: Episodes) -> Tensor | None:
         """(episodes, ways, text width)"""
+        if self.fixed_text is not None:
+            return self.fixed_text[to_device(self.fixed_text, episodes.classes)]
         if self.learner.text is None:
             return None
         labels, rows = episodes.classes.unique(return_inverse=True)
         vectors = self.learner.text.train()([self.images.classes[label] for label in labels.tolist()])
-        return vectors[to_device(vectors, rows.numpy())]
+        return vectors[to_device(vectors, rows)]
 
 
 class CachedMetatraining(Metatraining):
@@ -125,7 +141,7 @@ class CachedMetatraining(Metatraining):
 
     def prepare(self) -> None:
         settings, network = self.settings, self.learner.network
-        self.images = self.images.capped(max(settings.cached_images, settings.shots + settings.queries))
+        self.images = self.images.capped(max(settings.cached_images, settings.most_shots + settings.queries))
         network.backbone.requires_grad_(False)
         for weight in self.tuned_layers():
             weight.requires_grad_(True)
@@ -134,7 +150,9 @@ class CachedMetatraining(Metatraining):
             network, self.images, self.runtime, settings.augment, self.seed, self.needs.readout
         )
         self.cache = TrunkCache(embedder, settings.cached_views)
-        self.network_pass, self.plain = network.tail, None
+        self.network_pass, self.plain, self.images_per_step = network.tail, None, 0
+        if self.runtime.device.type != "mps":  # It has no float64 to draw with.
+            self.clock = self.clock.to(self.runtime.device)
         if settings.tune != "tail":  # Nothing that a query passes through changes.
             everything = torch.arange(len(self.images))
             self.plain = torch.cat(
@@ -152,22 +170,19 @@ class CachedMetatraining(Metatraining):
         return layers.parameters() if layers else iter(())
 
     def features(
-        self, episodes: Episodes, text: Tensor | None, places: np.ndarray, seed: list[int]
+        self, episodes: Episodes, text: Tensor | None, places: Tensor, seed: Seed
     ) -> tuple[Tensor, Tensor]:
-        support = self._rows(episodes.support, [*seed, 1], slice(None))
-        query = self._rows(episodes.query, [*seed, 2], places)
-        tail, readout = (
-            self.network_pass if torch.is_grad_enabled() else self.learner.network.tail,
-            self.needs.readout,
+        network, readout = self.learner.network.eval(), self.needs.readout
+        support, query = (
+            self._rows(episodes.support, [*seed, 1]),
+            self._rows(episodes.query, [*seed, 2], places),
         )
-        self.learner.network.eval()
+        tail = self.network_pass if torch.is_grad_enabled() else network.tail
         with self.runtime.autocast():
-            prompted = tail(self.cache.tokens[support], text, readout)
-            return prompted, tail(
-                self.cache.tokens[query], None, readout
-            ) if self.plain is None else self.plain[query]
+            plain = tail(self.cache.tokens[query], None, readout) if self.plain is None else self.plain[query]
+            return tail(self.cache.tokens[support], text, readout), plain
 
-    def _rows(self, indices: Tensor, seed: list[int], part: Part) -> Tensor:
+    def _rows(self, indices: Tensor, seed: Seed, part: Part = slice(None)) -> Tensor:
         """Of the cache, for a random view of each image."""
-        views = np.random.default_rng(seed).integers(self.settings.cached_views, size=indices.numel())
-        return to_device(self.cache.tokens, (views * len(self.images) + indices.numpy().ravel())[part])
+        views = BatchDraws(indices.numel(), seed, indices.device)(1)[:, 0] * self.settings.cached_views
+        return to_device(self.cache.tokens, (views.long() * len(self.images) + indices.flatten())[part])

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -26,6 +27,22 @@ class Objective(nn.Module, ABC):
     settings: TrainingSettings
     steps_per_epoch: int
     team = Team()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.clock = torch.zeros(1, dtype=torch.int64)  # The step's number, on the device that draws batches.
+        self._sought = 0
+
+    def seek(self, step: int) -> None:
+        """All that the host does for a replayed step. Repeated, it does nothing, so no graph records it."""
+        if step != self._sought:
+            self.clock.fill_(step)
+            self._sought = step
+
+    @property
+    def is_replayable(self) -> bool:
+        """Whether the loss depends on the step's number only through `seek`."""
+        return False
 
     @abstractmethod
     def optimizers(self) -> list[Optimizer]: ...
@@ -58,15 +75,31 @@ class NetworkObjective(Objective):
     """Trains a learner's network on one set of images."""
 
     network_pass: Callable[..., Any]  # Tensors in and out, of fixed shapes, so that it can be compiled.
+    images_per_step = 0  # That pass through the whole network.
 
     def __init__(self, learner: Learner, images: ImageSet, runtime: Runtime, seed: int) -> None:
         super().__init__()
         self.learner, self.images, self.runtime = learner, images, runtime
         self.team, self.seed = runtime.team, seed
+        if runtime.device.type == "mps":
+            learner.network.avoid_channels_last()
+
+    @abstractmethod
+    def loss(self) -> Tensor:
+        """Of the step that `seek` last chose."""
+
+    def forward(self, step: int) -> Tensor:
+        self.seek(step)
+        return self.loss()
+
+    @property
+    def is_replayable(self) -> bool:
+        return self.team.size == 1
 
     def speed_up(self, wanted: bool | None = None, max_steps: int | None = None) -> None:
-        """Compiles if that is `wanted`, and by default where enough steps are to come."""
-        if wanted or (wanted is None and self.runtime.compiling_pays(self.last_step(max_steps))):
+        """Compiles if that is `wanted`, and by default where enough work is to come."""
+        pixels = self.last_step(max_steps) * self.images_per_step * self.learner.network.preprocessing.size**2
+        if wanted or (wanted is None and self.runtime.compiling_pays(pixels // self.team.size)):
             log.info("Compiling the network, which makes the first steps slow.")
             self.network_pass = self.runtime.compiled(self.network_pass)
 

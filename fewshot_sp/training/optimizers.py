@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from timm.optim.muon import zeropower_via_newtonschulz
-from torch import nn
+from torch import Tensor, nn
 
 _NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)]  # Jordan et al. 2024
 
@@ -38,18 +38,16 @@ class Muon(torch.optim.Optimizer):
             for weights in alike.values():
                 self._update(weights, group["lr"], group["weight_decay"], group["momentum"])
 
-    def _update(self, weights: list[Any], lr: float, weight_decay: float, momentum: float) -> None:
+    def _update(self, weights: list[Any], lr: Tensor | float, weight_decay: float, momentum: float) -> None:
         for weight in weights:
             if not self.state[weight]:
                 self.state[weight]["velocity"] = torch.zeros_like(weight)
-        gradients, velocities = (
-            [each.grad for each in weights],
-            [self.state[each]["velocity"] for each in weights],
-        )
+        gradients = [weight.grad for weight in weights]
+        velocities = [self.state[weight]["velocity"] for weight in weights]
         torch._foreach_lerp_(velocities, gradients, 1 - momentum)
         ahead = torch.stack(torch._foreach_lerp(gradients, velocities, momentum))
         matrices = ahead.flatten(2)
-        updates = zeropower_via_newtonschulz(matrices, 5, _NEWTON_SCHULZ, dtype=self.dtype)
+        updates = zeropower_via_newtonschulz(matrices, 5, _NEWTON_SCHULZ, dtype=self.dtype).float()
         tallness = max(1, matrices.shape[1] / matrices.shape[2])
         torch._foreach_mul_(weights, 1 - lr * weight_decay)
-        torch._foreach_add_(weights, updates.float().reshape(ahead.shape).unbind(), alpha=-lr * tallness**0.5)
+        torch._foreach_sub_(weights, (updates * (lr * tallness**0.5)).reshape(ahead.shape).unbind())

@@ -1,14 +1,13 @@
 """Pre-training: cross-entropy over the base classes."""
 
-import functools
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from episodes.augment.draws import to_device
+from episodes.augment.draws import BatchDraws, to_device
+from episodes.augment.geometry import quarter_turns
 from episodes.image_set import ImageSet
 from episodes.loader import Loader
 from fewshot_sp.config.training import PretrainSettings
@@ -26,15 +25,18 @@ class Pretraining(NetworkObjective):
     ) -> None:
         super().__init__(learner, images, runtime, seed)
         self.settings, self.network_pass = settings, learner.network.forward
-        self.classifier = nn.Linear(
-            learner.network.width, len(images.classes) * (4 if settings.rotations else 1)
-        )
+        turns = 4 if settings.rotations else 1
+        self.classifier = nn.Linear(learner.network.width, turns * len(images.classes))
         nn.init.trunc_normal_(self.classifier.weight, std=0.02)
         nn.init.zeros_(self.classifier.bias)
         self.loader = Loader(images, learner.network.preprocessing, runtime.device)
         self.distinct = min(len(images), max(1, self.settings.batch_size // self.settings.repeats))
         self.steps_per_epoch = len(images) // self.distinct
-        self.order = functools.lru_cache(1)(self._order)
+        self.images_per_step = self.distinct * settings.repeats
+        self.clock = self.clock.to(self.loader.index_device)
+        self.labels = to_device(self.clock, images.labels)
+        self.batches = self.clock.new_empty(self.steps_per_epoch, self.distinct)  # Of one epoch,
+        self.epoch: int | None = None  # which is this.
         self.to(runtime.device)
 
     def optimizers(self) -> list[Optimizer]:
@@ -50,25 +52,27 @@ class Pretraining(NetworkObjective):
         dtype = torch.bfloat16 if self.runtime.precision == "bf16" else torch.float32
         return [adamw([(others, lr)], decay), Muon(matrices, muon_lr, decay, dtype)]
 
-    def forward(self, step: int) -> Tensor:
-        epoch, number = divmod(step, self.steps_per_epoch)
-        indices = np.tile(self.order(epoch)[number * self.distinct :][: self.distinct], self.settings.repeats)
-        share, weight = self.team.share, self.team.weight(len(indices))
-        batch = self.loader.random(torch.from_numpy(indices), self.settings.augment, [self.seed, step], share)
-        labels = to_device(batch, self.images.labels[indices[share]])
-        if self.settings.rotations:
-            coins = to_device(batch, np.random.default_rng([self.seed, step, 1]).random(len(indices))[share])
-            turns = (1 + 3 * coins / self.settings.rotations).long() * (coins < self.settings.rotations)
-            for bit in (1, 2):
-                batch = torch.where((turns & bit).bool().view(-1, 1, 1, 1), batch.rot90(bit, (2, 3)), batch)
-            batch = batch.contiguous(memory_format=torch.channels_last)
-            labels = labels + turns * len(self.images.classes)
+    def seek(self, step: int) -> None:
+        super().seek(step)
+        if self.epoch != (epoch := step // self.steps_per_epoch):
+            order = np.random.RandomState([self.seed, epoch]).permutation(len(self.images))
+            self.batches.copy_(torch.from_numpy(order[: self.batches.numel()]).view_as(self.batches))
+            self.epoch = epoch
+
+    def loss(self) -> Tensor:
+        settings, share, seed = self.settings, self.team.share, (self.seed, self.clock)
+        indices = self.batches[self.clock % self.steps_per_epoch][0].repeat(settings.repeats)
+        weight = self.team.weight(len(indices))
+        batch, labels = (
+            self.loader.random(indices, settings.augment, seed, share),
+            self.labels[indices[share]],
+        )
+        if settings.rotations:
+            coin, turn = BatchDraws(len(indices), [*seed, 1], indices.device, share)(2).T
+            turns = (coin < settings.rotations) * (1 + 3 * turn).long()
+            batch, labels = quarter_turns(batch, turns), labels + turns * len(self.images.classes)
         self.train()
         with self.runtime.autocast():
             features = self.network_pass(batch)
-        return weight * F.cross_entropy(
-            self.classifier(features), labels, label_smoothing=self.settings.label_smoothing
-        )
-
-    def _order(self, epoch: int) -> np.ndarray:
-        return np.random.RandomState([self.seed, epoch]).permutation(len(self.images))
+        logits, labels = self.classifier(features), to_device(batch, labels)
+        return weight * F.cross_entropy(logits, labels, label_smoothing=settings.label_smoothing)

@@ -88,7 +88,9 @@ class _Plan(NamedTuple):
     @classmethod
     def of(cls, name: str, config: Config) -> "_Plan":
         meta = config.metatrain
-        return cls(False, 1, 1) if name == "pretrain" else cls(True, meta.shots + meta.queries, meta.shots)
+        return (
+            cls(False, 1, 1) if name == "pretrain" else cls(True, meta.most_shots + meta.queries, meta.shots)
+        )
 
 
 def new_objective(
@@ -223,5 +225,5 @@ def _check_data(dataset: Dataset, config: Config, plan: _Plan, validate: bool) -
             raise UserError(f"The {split} split of {dataset.title} has {count} classes and needs 2. {remedy}")
     meta, test = config.metatrain, config.test
     dataset.check(
-        needed, later={"train": meta.shots + meta.queries, "test": config.test_shots + test.queries}
+        needed, later={"train": meta.most_shots + meta.queries, "test": config.test_shots + test.queries}
     )

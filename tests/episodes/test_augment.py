@@ -7,7 +7,8 @@ from torchvision import transforms
 
 from episodes.augment import augment_crops
 from episodes.augment.crops import random_boxes, resize_boxes
-from episodes.augment.draws import batch_draws
+from episodes.augment.draws import BatchDraws
+from episodes.augment.geometry import quarter_turns
 from episodes.augment.randaugment import POOL
 from episodes.loader import Loader
 from episodes.settings import Augmentation, Preprocessing
@@ -49,8 +50,8 @@ def as_batch(images):
 
 @pytest.mark.parametrize("name", POOL)
 def test_each_operation_equals_pillows_with_a_level_for_each_image(photos, name):
-    levels = np.array([0.1, -0.5, 0.9])
-    expected = as_batch(map(PILLOW[name], photos, levels))
+    levels = torch.tensor([0.1, -0.5, 0.9], dtype=torch.float64)
+    expected = as_batch(map(PILLOW[name], photos, levels.tolist()))
     wrong = (POOL[name](as_batch(photos), levels) - expected).abs() > 2.5 / 255
     assert wrong.float().mean() < 0.005
 
@@ -77,7 +78,7 @@ def test_random_crops_are_distributed_as_torchvisions(size):
     theirs = np.array(
         [transforms.RandomResizedCrop.get_params(blank, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(3000)]
     )
-    left, top, right, bottom = random_boxes(np.tile(size, (3000, 1)), 0.08, batch_draws(3000, [0])).T
+    left, top, right, bottom = random_boxes(np.tile(size, (3000, 1)), 0.08, BatchDraws(3000, [0])).T
     ours = np.stack([top, left, bottom - top, right - left], axis=1) * (size * 2)
     assert (
         abs(np.quantile(ours, [0.1, 0.5, 0.9], axis=0) - np.quantile(theirs, [0.1, 0.5, 0.9], axis=0)).max()
@@ -96,9 +97,36 @@ def test_random_crops_are_distributed_as_torchvisions(size):
     ],
 )
 def test_copies_of_one_image_are_augmented_independently(photos, settings, kinds):
-    batch = augment_crops(as_batch(photos[:1] * 64), Augmentation(**settings), batch_draws(64, [0]))
+    batch = augment_crops(as_batch(photos[:1] * 64), Augmentation(**settings), BatchDraws(64, [0]))
     assert len(batch.unique(dim=0)) >= kinds
     assert 0 <= batch.min() < batch.max() <= 1
+
+
+def test_draws_are_uniform_and_unrelated_between_steps_calls_and_neighbours():
+    first, second = (BatchDraws(5000, [7, torch.tensor([step])]) for step in (0, 1))
+    columns = torch.cat([first(2), first(1), second(2)], dim=1)
+    assert (columns.sort(dim=0).values - torch.linspace(0, 1, 5000)[:, None]).abs().max() < 0.025
+    assert (columns.T.corrcoef() - torch.eye(5)).abs().max() < 0.05
+    assert torch.equal(columns[:, :2], BatchDraws(5000, [7, 0])(2))
+
+
+def test_each_kind_is_chosen_equally_often_and_never_too_often():
+    choices = [BatchDraws(9, [step]).choose(3) for step in range(600)]
+    kinds = torch.stack([choice.kinds for choice in choices])
+    assert (kinds.flatten() + 1).bincount() / kinds.numel() == pytest.approx([1 / 2, *[1 / 6] * 3], abs=0.02)
+    assert max((kinds == kind).sum(dim=1).max() for kind in range(3)) == choices[0].most == 2
+
+
+def test_each_image_takes_its_own_quarter_turns(photos):
+    image = as_batch(photos[:1])
+    expected = torch.cat([image.rot90(turns, (2, 3)) for turns in range(4)])
+    assert torch.equal(quarter_turns(image.expand(4, -1, -1, -1), torch.arange(4)), expected)
+
+
+def test_a_part_of_a_batch_is_as_in_the_whole(cifar_fs):
+    loader, indices = Loader(cifar_fs.splits["val"], Preprocessing(size=32), CPU), torch.arange(60)
+    whole, part = (loader.random(indices, EVERYTHING, [1], part) for part in (slice(None), slice(1, None, 2)))
+    torch.testing.assert_close(part, whole[1::2])
 
 
 def test_a_view_does_not_depend_on_its_batch(cifar_fs):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from fewshot_sp.evaluation import compare, evaluate
 from fewshot_sp.prediction import predict
@@ -32,7 +33,18 @@ def test_a_run_scores_as_it_did(expected):
     assert metatrain("run")["finished"]
 
 
-def test_a_checkpoint_resumes_as_it_did(expected):
+class NumpyDraws:
+    """The random numbers that releases up to 0.2.0 augmented with."""
+
+    def __init__(self, batch, seed, device, part):
+        self.batch, self.random = batch, np.random.default_rng([int(number) for number in seed])
+
+    def __call__(self, count):
+        return torch.from_numpy(self.random.random((self.batch, count)))
+
+
+def test_a_checkpoint_resumes_as_it_did(expected, monkeypatch):
+    monkeypatch.setattr("episodes.loader.BatchDraws", NumpyDraws)
     pretrain("run", settings={"precision": "fp32"}, device="cpu", max_steps=5)
     loss = read_torch_file(Path("run/pretrain/checkpoint.pt"))["progress"]["epoch_loss"]
     assert loss == pytest.approx(expected["loss after 5 steps"], abs=1e-3)

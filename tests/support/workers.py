@@ -11,21 +11,35 @@ from episodes.dataset import open_dataset
 from episodes.errors import UserError
 from fewshot_sp.config.resolution import updated
 from fewshot_sp.evaluation import evaluate
-from fewshot_sp.methods.learner import Learner, new_text
+from fewshot_sp.methods.learner import new_learner, new_text
+from fewshot_sp.methods.meta_baseline import MetaBaseline
 from fewshot_sp.runs import Run
 from fewshot_sp.runtime import Runtime
 from fewshot_sp.team import teamwork
 from fewshot_sp.training import checkpoints, metatrain, pretrain
 from fewshot_sp.training.loop import Trainer
 from fewshot_sp.training.stages import new_objective
+from fewshot_sp.training.step import Step
 
 # Neither 9 images nor 15 queries divide evenly between two processes.
 OBJECTIVES = {
-    "pretrain": {"pretrain.batch_size": 9, "pretrain.augment.randaugment": 2},
+    "pretrain": {"pretrain.batch_size": 9, "pretrain.augment.randaugment": 2, "pretrain.average": 0.1},
     "backbone": {"metatrain.tune": "backbone", "metatrain.episodes_per_step": 2},
-    "tail": {"metatrain.tune": "tail", "metatrain.cached_views": 2},
+    "tail": {"metatrain.tune": "tail", "metatrain.cached_views": 2, "metatrain.max_shots": 3},
     "support-tail": {"metatrain.tune": "support-tail"},
+    "method": {"metatrain.tune": "tail", "metatrain.method": "meta-baseline"},
 }
+
+
+class Weighted(MetaBaseline):
+    """A method with weights of its own."""
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.weights = torch.nn.Parameter(torch.ones(setup.network.width))
+
+    def fit(self, support):
+        return super().fit(support._replace(features=support.features * self.weights))
 
 
 def train_with_frequent_saves(run, settings, cache):
@@ -35,19 +49,21 @@ def train_with_frequent_saves(run, settings, cache):
     metatrain(run)
 
 
-def objective_of(run, name, device="cpu"):
+def objective_of(run, name, device="cpu", settings=None):
     """With the run's data and text, and seeded weights."""
-    stage = Run(run).metatrain
-    config = updated(stage.config(), OBJECTIVES[name] | {"metatrain.cached_images": 4})
+    config = Run(run).metatrain.config()
+    config = updated(config, OBJECTIVES[name] | {"metatrain.cached_images": 4} | (settings or {}))
     dataset = open_dataset(config.data)
+    base = dataset.splits["train"]
+    text = None if name == "pretrain" else new_text(config, [base.classes])
     torch.manual_seed(0)
-    learner = Learner(config)
-    if name != "pretrain":
-        learner.add_text(
-            new_text(config, dataset.classes, dataset.splits["train"].classes), name == "support-tail"
-        )
+    learner = new_learner(config)
+    if text:
+        learner.add_method(config.metatrain, text, len(base.classes))
+    if name == "method":
+        learner.method = Weighted(learner.method.setup)
     runtime = Runtime.choose(device, "fp32") if isinstance(device, str) else device
-    return new_objective(name, learner, dataset.splits["train"], runtime)
+    return new_objective(name, learner, base, runtime, config)
 
 
 def gradients(objective):
@@ -55,10 +71,10 @@ def gradients(objective):
     for module in objective.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.training, module.train = False, lambda mode=True: None
-    trainer = Trainer(objective, objective.learner, None, None)
+    loss = Step(objective).loss
     for step in range(2):
         objective.zero_grad()
-        trainer.loss(step).backward()
+        loss(step).backward()
     return {name: weight.grad.cpu() for name, weight in objective.named_parameters() if weight.requires_grad}
 
 
