@@ -1,6 +1,8 @@
 """The script that someone would write without this toolkit: transformers_script.py SUPPORT PHOTOS."""
 
+import json
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -34,4 +36,6 @@ def predict(support: str, photos: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    print("\n".join(predict(*sys.argv[1:])))
+    start = time.perf_counter()
+    labels = predict(*sys.argv[1:])
+    print(json.dumps({"labels": labels, "call": time.perf_counter() - start}))

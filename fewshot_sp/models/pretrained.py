@@ -73,7 +73,7 @@ def load_pretrained(settings: ModelSettings) -> Pretrained:
             return _timm(name.removeprefix("timm/"), settings.image_size)
         blueprint, weights = read_vit(name, settings.image_size)
         backbone = rebuild(blueprint)
-        backbone.net.load_state_dict(weights)
+        backbone.net.load_state_dict(weights, assign=True)  # They stay mapped from the file, uncopied.
         return backbone
 
 

@@ -361,3 +361,15 @@ def test_a_closed_pipe_is_no_error(tmp_path):
     with subprocess.Popen([FSP, "cache"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_names_alone_are_enough_for_a_run_and_for_onnx(tiny, prompted):
+    Path("names.txt").write_text("bed\nfox\n")
+    assert predict(["new/A"], class_names="names.txt", run=prompted)["support"]["name_only"] == ["bed", "fox"]
+    expected = predict(["new/A"], class_names="names.txt", top=2, **tiny)
+    export(class_names="names.txt", out="model.onnx", **tiny)
+    crops = [
+        centre_crop(row["path"], Preprocessing(size=32, crop="whole")) for row in expected["predictions"]
+    ]
+    found, _ = onnxruntime.InferenceSession("model.onnx").run(None, {"pixels": np.stack(crops)})
+    np.testing.assert_allclose(found, probabilities(expected), atol=1e-3)
