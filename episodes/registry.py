@@ -17,6 +17,14 @@ def is_plugin(name: object) -> bool:
     return isinstance(name, str) and re.fullmatch(form, name) is not None
 
 
+def import_plugin(kind: str, name: str) -> Any:
+    """What `package:Name` or a module's name means."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise UserError(f"Cannot load the {kind} {name}: {first_line(error)}. Is it on PYTHONPATH?") from None
+
+
 @dataclass(frozen=True)
 class Registry:
     """Entries are `module:attribute`, as a user's are, so that listing them imports nothing."""
@@ -42,12 +50,7 @@ class Registry:
             return pkgutil.resolve_name(self.entries[name])
         if not is_plugin(name):
             raise UserError(f'There is no {self.kind} "{name}". Choose from {self.choices}.')
-        try:
-            return pkgutil.resolve_name(name)
-        except (ImportError, AttributeError, SyntaxError) as error:
-            raise UserError(
-                f"Cannot load the {self.kind} {name}: {first_line(error)}. Is it on PYTHONPATH?"
-            ) from None
+        return import_plugin(self.kind, name)
 
     def subclass(self, name: str, base: type[T]) -> type[T]:
         """As `load`, where the interface is a base class."""

@@ -35,7 +35,8 @@ class Preprocessing(Settings):
 
     size: int
     resize: float = 1.1  # The shorter side is resized to this multiple of `size` before the centre is cut.
-    crop: Literal["centre", "whole"] = "centre"  # The whole image is squeezed into the square instead.
+    # `whole` squeezes all the image into the square instead, and `squash` cuts the centre after squeezing.
+    crop: Literal["centre", "whole", "squash"] = "centre"
     mean: tuple[float, float, float] = (125.3 / 255, 123.0 / 255, 113.9 / 255)
     std: tuple[float, float, float] = (63.0 / 255, 62.1 / 255, 66.7 / 255)
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"

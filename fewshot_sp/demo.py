@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from fewshot_sp.config.files import flatten
+from fewshot_sp.config.resolution import allowed_plugins
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.runs import Run, find_stages
 from fewshot_sp.training import metatrain, pretrain
@@ -18,11 +20,12 @@ def demo(
     device: str = "auto",
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """The test result for each of true, no and shuffled names."""
+    """The test result for each of true, no and shuffled names. The arguments are `pretrain`'s."""
     for stage in (pretrain, metatrain):
         stage(run, config="shapes", settings=settings, device=device, overwrite=overwrite)
+    allowed = {"allow": list(allowed_plugins(flatten(settings or {})))}
     return {
-        names: evaluate(run, settings={"test.names": names}, device=device)
+        names: evaluate(run, settings=allowed | {"test.names": names}, device=device)
         for names in ("true", "none", "shuffled")
     }
 

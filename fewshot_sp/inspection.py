@@ -28,6 +28,10 @@ def inspect_data(
         sheet: A file for a picture of one episode.
     """
     resolved = resolve_config(config, settings)
+    if sheet:
+        from fewshot_sp.figures import claim_figure
+
+        claim_figure(sheet)  # Packing may take minutes.
     dataset = open_dataset(resolved.data)
     dataset.check(dict.fromkeys(SPLITS, resolved.test_shots + resolved.test.queries))
     for remark in dataset.remarks:
@@ -59,8 +63,7 @@ def inspect_cache(*, clear: bool = False) -> dict[str, Any]:
 
 def _save_sheet(dataset: Dataset, config: Config, path: Path) -> None:
     from episodes.sampler import sample_episodes
-    from fewshot_sp.figures.sheet import contact_sheet
-    from fewshot_sp.figures.style import claim_figure, save_figure
+    from fewshot_sp.figures import claim_figure, contact_sheet, save_figure
 
     images = max(dataset.splits.values(), key=len)
     path = claim_figure(path, dataset.files())

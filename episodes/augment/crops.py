@@ -18,6 +18,7 @@ def centre_boxes(sizes: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     if preprocessing.crop == "whole":
         return np.tile([0.0, 0, 1, 1], (len(sizes), 1))
     kept = preprocessing.size / int(preprocessing.size * preprocessing.resize)
+    sizes = np.ones_like(sizes) if preprocessing.crop == "squash" else sizes
     extent = kept * sizes.min(axis=1, keepdims=True) / sizes[:, ::-1]
     return np.hstack([1 - extent, 1 + extent]) / 2
 

@@ -25,6 +25,8 @@ _BOXES = {
 
 def is_structure(name: str) -> bool:
     """Whether a folder's name, such as `train`, `images_01` or `part 2`, says nothing of its class."""
+    if re.fullmatch(r"(?i)label[ _=-]?\d+", name):  # A numbered class.
+        return False
     parts = [word for word in words(name) if not word.isdigit()]
     return bool(split_named(name) or parts) and all(
         split_named(name) or split_named(word) or word in _IMAGES or _STRUCTURE.fullmatch(word)

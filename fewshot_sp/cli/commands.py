@@ -1,15 +1,21 @@
 """From parsed arguments to the library function that does the work."""
 
 import inspect
+import logging
+import os
 import pkgutil
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from episodes.errors import UserError
+from episodes.registry import is_plugin
 from fewshot_sp.cli import reports
 from fewshot_sp.config.environment import is_one_of_many
 from fewshot_sp.config.files import parse_setting
+
+log = logging.getLogger(__name__)
 
 Result = dict[str, Any]
 
@@ -34,7 +40,13 @@ _SHARED = ("pretrain", "metatrain", "test", "compare", "demo")
 def run_command(name: str, arguments: dict[str, Any]) -> tuple[Result, str]:
     """The result, and the same in words."""
     settings = dict(map(parse_setting, arguments.pop("set", [])))
-    settings |= {key: arguments.pop(key) for key in list(arguments) if "." in key or key in ("seed", "allow")}
+    for key in [key for key in arguments if "." in key or key in ("seed", "allow")]:
+        value = arguments.pop(key)
+        if str(settings.get(key, value)) != str(value):
+            log.warning("%s is %s, since its own option wins over --set.", key, value)
+        settings[key] = value
+    if "allow" in settings or any(map(is_plugin, [*settings.values(), *arguments.values()])):
+        sys.path.append(os.getcwd())  # Only once the user has named code, and behind what is installed.
     target, report = COMMANDS[name]
     function = pkgutil.resolve_name(target)
     # The options that every command takes mean nothing to some.

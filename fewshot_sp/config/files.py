@@ -111,10 +111,17 @@ def absolute_paths(settings: Flat, folder: Path) -> Flat:
         if value is not None and not is_name:
             path = (folder / Path(str(value)).expanduser()).resolve()
             is_path = (
-                key in _PATHS or path.suffix.lower() == ".npz" or (key in _NAMES_OR_PATHS and path.exists())
+                key in _PATHS
+                or path.suffix.lower() == ".npz"
+                or (key in _NAMES_OR_PATHS and _is_meant(path, key))
             )
             located[key] = str(path) if is_path else str(value)
     return located
+
+
+def _is_meant(path: Path, key: str) -> bool:
+    """A model's name stays a name beside a folder that holds no model, such as a run named for it."""
+    return path.exists() and (key == "knowledge.graph" or path.is_file() or any(path.glob("*config*.json")))
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:

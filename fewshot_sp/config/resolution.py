@@ -7,7 +7,7 @@ from typing import Any
 
 from episodes.benchmarks import CIFAR_BENCHMARKS
 from episodes.errors import UserError
-from episodes.registry import Registry, is_plugin
+from episodes.registry import import_plugin, is_plugin
 from fewshot_sp.config.files import (
     Flat,
     absolute_paths,
@@ -89,15 +89,19 @@ def allowed_plugins(given: Flat) -> set[str]:
     listed = given.get("allow") or []
     names = [listed] if isinstance(listed, str) else list(listed)
     for name in names:
-        Registry("plug-in", {}).load(name)
+        import_plugin("plug-in", name)
     return {*names, *(value for value in given.values() if is_plugin(value))}
 
 
 def require_allowed(names: Iterable[object], allowed: set[str]) -> None:
-    """A stored file alone never makes us import code."""
-    if unnamed := sorted({str(name) for name in names if is_plugin(name)} - allowed):
+    """A stored file alone never makes us import code. Allowing a module allows every name in it."""
+    plugins = {str(name) for name in names if is_plugin(name)} - allowed
+    if unnamed := sorted(name for name in plugins if name.partition(":")[0] not in allowed):
         flags = " ".join(f"--allow {name}" for name in unnamed)
-        raise UserError(f"A stored file may not name code to run. If you trust that code, pass {flags}.")
+        raise UserError(
+            f"A stored file may not name code to run. If you trust that code, pass {flags} "
+            f"(in Python, settings={{'allow': {unnamed}}})."
+        )
 
 
 def _default_recipe(given: Flat) -> str:

@@ -2,5 +2,6 @@
 
 from fewshot_sp.evaluation.comparison import compare
 from fewshot_sp.evaluation.testing import evaluate
+from fewshot_sp.evaluation.trial import Trial
 
-__all__ = ["compare", "evaluate"]
+__all__ = ["Trial", "compare", "evaluate"]

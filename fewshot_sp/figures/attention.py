@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from PIL import Image, ImageFilter
 from torch import Tensor
 
 from episodes.decoding import ImageLike
@@ -15,8 +16,8 @@ from episodes.loader import centre_crop, normalised
 from episodes.names import ImageClass, readable
 from episodes.sampler import sample_episodes
 from fewshot_sp.config.files import flatten
-from fewshot_sp.evaluation.trial import Trial
-from fewshot_sp.figures.style import PAGE_WIDTH, page_figure, styled, wrapped
+from fewshot_sp.evaluation import Trial
+from fewshot_sp.figures.style import LINE, PAGE_WIDTH, caption, page_figure, styled, wrapped
 from fewshot_sp.methods.learner import Learner, load_learner
 from fewshot_sp.models.attention import MAPS
 from fewshot_sp.runs.weights import find_weights
@@ -37,14 +38,23 @@ def attention_figure(
     settings: Mapping[str, Any] | None = None,
     device: str = "auto",
 ) -> Figure:
-    """A row for each image and a column for each name. Without `images`, some of unseen classes are drawn."""
+    """A row for each image and a column for each name.
+
+    Args:
+        run: A run or a stage that has a prompt.
+        images: Paths, PIL images or arrays. Without any, some of unseen classes are drawn.
+        names: What to prompt with. By default, the classes of the images that were drawn.
+        map: `attention` or `emphasis`.
+        settings: Dotted keys and their values, which choose the images that are drawn.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+    """
     if isinstance(images, str | Path) or isinstance(names, str):
         raise UserError("Pass a list of images and a list of names, even for one.")
     if len(images) and not len(names):
         raise UserError("Name what to look for in your images, as in --class dog --class ball.")
     if max(len(images), len(names)) > _MOST:
         raise UserError(f"An attention figure shows at most {_MOST} images and {_MOST} classes.")
-    classes = [ImageClass(each, readable(each)) for each in names]
+    classes = [ImageClass(name, readable(name)) for name in names]
     if len(images):
         if unused := [key for key in flatten(settings or {}) if key != "allow"]:
             raise UserError(f"With images of your own, {unused[0]} has no effect. Leave it out.")
@@ -60,37 +70,46 @@ def attention_figure(
         classes = classes or [unseen.classes[label] for label in episode.classes[0]]
     maps = image_maps(learner, images, classes, map)
     large = learner.network.preprocessing.model_copy(update={"size": _SHOWN_PIXELS})
-    return _overlays([centre_crop(each, large).numpy() for each in images], maps.numpy(), classes, map)
+    return _grid([centre_crop(image, large).numpy() for image in images], maps.numpy(), classes, map)
 
 
-def _overlays(images: list[np.ndarray], maps: np.ndarray, classes: list[ImageClass], kind: str) -> Figure:
+def _grid(images: list[np.ndarray], maps: np.ndarray, classes: list[ImageClass], kind: str) -> Figure:
     titles = [
         "Image",
         *["No prompt"] * (maps.shape[1] - len(classes)),
-        *(f"“{each.id}”" for each in classes),
+        *(f"“{caption(image_class)}”" for image_class in classes),
     ]
     side = min(1.4, (PAGE_WIDTH - 0.6) / len(titles))
-    figure = page_figure(0.4 + side * len(images), 0.6 + side * len(titles))
+    titles = [wrapped(title, int(13 * side)) for title in titles]
+    figure = page_figure(
+        0.3 + LINE * max(title.count("\n") for title in titles) + side * len(images), 0.6 + side * len(titles)
+    )
     grid = figure.subplots(
         len(images), len(titles), squeeze=False, subplot_kw={"xticks": [], "yticks": [], "frame_on": False}
     )
     for (first, *others), pixels, row in zip(grid, images, maps, strict=True):
         first.imshow(pixels)
+        outline, extent = _outline(pixels), first.images[0].get_extent()
         for axes, heat in zip(others, row, strict=True):
-            extent = axes.imshow(pixels.mean(axis=2), cmap="gray", vmin=0, vmax=255).get_extent()
-            overlay = axes.imshow(
-                heat / (heat.max() or 1),
-                cmap="inferno",
-                vmin=0,
-                vmax=1,
-                alpha=0.6,
-                interpolation="bicubic",
-                extent=extent,
+            # Opaque, since a photo that showed through would change the colours from the bar's.
+            colours = axes.imshow(
+                heat / (heat.max() or 1), "viridis", vmin=0, vmax=1, interpolation="bicubic", extent=extent
             )
+            axes.imshow(outline)
     for axes, title in zip(grid[0], titles, strict=True):
-        axes.set_title(wrapped(title, int(14 * side)))
-    figure.colorbar(overlay, ax=grid, aspect=4 + 10 * len(images), pad=0.01, label=f"{kind} / its peak")
+        axes.set_title(title)
+    figure.colorbar(colours, ax=grid, aspect=4 + 10 * len(images), pad=0.01, label=f"{kind} / its peak")
     return figure
+
+
+def _outline(pixels: np.ndarray) -> np.ndarray:
+    """The image's strongest edges as thin white lines, in RGBA."""
+    smooth = np.asarray(Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(2)), float)
+    down, across = np.linalg.norm(np.gradient(smooth, axis=(0, 1)), axis=3)
+    slope = np.hypot(down, across)
+    peaks = [(slope > np.roll(slope, 1, axis)) & (slope >= np.roll(slope, -1, axis)) for axis in (0, 1)]
+    is_edge = np.where(down > across, *peaks) & (slope > max(2, np.quantile(slope, 0.8)))
+    return np.dstack([np.ones_like(smooth), is_edge])
 
 
 def image_maps(

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from episodes.sampler import Episodes
-from fewshot_sp.evaluation.trial import Trial
-from fewshot_sp.figures.style import PAGE_WIDTH, page_figure, styled, wrapped
+from fewshot_sp.evaluation import Trial
+from fewshot_sp.figures.style import LETTER, PAGE_WIDTH, caption, letters, page_figure, styled
 
 _MOST_CLASSES = 30
 
@@ -21,7 +21,7 @@ _MOST_CLASSES = 30
 def confusion_figure(
     run: str | Path, *, settings: Mapping[str, Any] | None = None, device: str = "auto"
 ) -> Figure:
-    """Over the episodes that `fsp test` scores with the same settings."""
+    """Over the episodes that `fsp test` scores with the same `run`, `settings` and `device`."""
     trial = Trial.prepare(run, settings, device)
     classes = trial.images.classes
     counts = np.zeros((len(classes),) * 2, int)
@@ -31,8 +31,10 @@ def confusion_figure(
     shown = _most_confused(counts)
     shares = (100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1))[np.ix_(shown, shown)]
 
-    side = min(PAGE_WIDTH, 2.6 + 0.19 * len(shown))
-    figure = page_figure(side - 0.4, side + 0.4 * (side < PAGE_WIDTH - 0.4))
+    names = [caption(classes[label]) for label in shown]
+    side, margin = max(1.6, min(4.6, 0.2 * len(shown))), LETTER * max(map(letters, names))
+    # Labels are never cut, so only very long ones make it wider than a page.
+    figure = page_figure(side + 0.7 * margin + 0.8, max(PAGE_WIDTH / 2, side + margin + 1.2))
     axes = figure.add_subplot(xlabel="predicted class", ylabel="true class")
     # Most mistakes are a few percent, which a linear scale would leave white.
     cells = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 100))
@@ -40,7 +42,6 @@ def confusion_figure(
         if round(share):
             colour = "white" if share > 35 else "black"
             axes.text(column, row, f"{share:.0f}", ha="center", va="center", size=6.5, color=colour)
-    names = [wrapped(classes[label].id, 28, lines=1) for label in shown]
     axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(shown)), names)
     figure.colorbar(

@@ -16,8 +16,13 @@ _TITLES = {"pretrain": "Pre-training", "metatrain": "Meta-training"}
 
 @styled
 def curves_figure(run: str | Path, against: str | Path | None = None) -> Figure:
-    """A column for each stage, which may still be training. A ring marks the epoch that was kept."""
-    runs = {str(each): _logged_stages(each) for each in (run, against) if each}
+    """A column for each stage, which may still be training. A ring marks the epoch that was kept.
+
+    Args:
+        run: A run or one of its stages.
+        against: Another, which is drawn on the same axes.
+    """
+    runs = {str(path): _logged_stages(path) for path in (run, against) if path}
     names = [name for name in STAGES if any(name in stages for stages in runs.values())]
     figure = page_figure(3.6, PAGE_WIDTH * len(names) / len(STAGES))
     columns = figure.subplots(2, len(names), sharex="col", squeeze=False).T
@@ -43,8 +48,8 @@ def _logged_stages(run: str | Path) -> dict[str, Stage]:
 
 def _draw(loss: Axes, accuracy: Axes, stage: Stage, look: dict) -> None:
     history = stage.history()
-    loss.plot([each["epoch"] for each in history], [each["loss"] for each in history], **look)
-    scores = {each["epoch"]: each["val_accuracy"] for each in history if "val_accuracy" in each}
+    loss.plot([row["epoch"] for row in history], [row["loss"] for row in history], **look)
+    scores = {row["epoch"]: row["val_accuracy"] for row in history if "val_accuracy" in row}
     accuracy.plot(list(scores), list(scores.values()), **look)
     if stage.finished and (kept := read_json(stage.summary)["kept_epoch"]) in scores:
         accuracy.scatter(kept, scores[kept], s=70, facecolors="none", edgecolors=look["color"], clip_on=False)

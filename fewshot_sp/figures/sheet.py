@@ -9,25 +9,40 @@ from torch import Tensor
 from episodes.errors import UserError
 from episodes.image_set import ImageSet
 from episodes.sampler import Episodes
-from fewshot_sp.figures.style import COLOURS, DOTS_PER_INCH, PAGE_WIDTH, page_figure, styled, wrapped
+from fewshot_sp.figures.style import (
+    COLOURS,
+    DOTS_PER_INCH,
+    LETTER,
+    PAGE_WIDTH,
+    caption,
+    letters,
+    page_figure,
+    styled,
+    wrapped,
+)
 
-_MARGIN_INCHES = 0.95
 _GAP = 0.4  # Between support and queries, in tiles.
 _MOST_IMAGES = 5000
 
 
 @styled
-def contact_sheet(images: ImageSet, episodes: Episodes, guesses: Tensor | None = None) -> Figure:
+def contact_sheet(
+    images: ImageSet, episodes: Episodes, guesses: Tensor | None = None, title: str = ""
+) -> Figure:
     """Of the first episode. A query whose guess is wrong is framed, above the number of the class guessed."""
     support, query, answers = episodes.support[0], episodes.query[0], episodes.answers[0]
     if support.numel() + len(query) > _MOST_IMAGES:
         raise UserError(f"A picture shows at most {_MOST_IMAGES:,} images. Ask for a smaller episode.")
     ways, shots = support.shape
     columns, pitch = shots + _GAP + int(answers.bincount().max()), 1.1 if guesses is None else 1.4
-    tile = min(0.7, max(0.3, (PAGE_WIDTH - _MARGIN_INCHES) / columns))
-    figure = page_figure(0.55 + tile * pitch * ways, max(5, _MARGIN_INCHES + tile * columns))
+    names = [caption(images.classes[label]) for label in episodes.classes[0]]
+    names = names if guesses is None else [f"{way}. {name}" for way, name in enumerate(names, 1)]
+    labels = [wrapped(name, max(14, max(map(letters, names)) // 2 + 4)) for name in names]
+    margin = LETTER * max(map(letters, labels))
+    tile = min(0.7, max(0.3, (PAGE_WIDTH - 0.15 - margin) / columns))
+    figure = page_figure(0.55 + tile * pitch * ways, max(5, margin + 0.15 + tile * columns))
+    figure.set_layout_engine("compressed")  # The usual one cuts the labels beside axes of a fixed shape.
     axes = figure.add_subplot(xlim=(0, columns), ylim=(pitch * ways, 0), frameon=False)
-    names = [images.classes[label].id for label in episodes.classes[0]]
     tiles: list[tuple[int, float, float]] = []
     for way in range(ways):
         tiles += [(index, column, pitch * way) for column, index in enumerate(support[way].tolist())]
@@ -38,10 +53,10 @@ def contact_sheet(images: ImageSet, episodes: Episodes, guesses: Tensor | None =
                 _mark_mistake(axes, left, pitch * way, f"→ {guesses[place] + 1}")
     canvas = _pasted(images, tiles, columns, pitch * ways, round(tile * DOTS_PER_INCH))
     axes.imshow(canvas, extent=(0, columns, pitch * ways, 0))
-    labels = [wrapped(name if guesses is None else f"{way}. {name}", 14) for way, name in enumerate(names, 1)]
     axes.set_yticks([pitch * way + 0.5 for way in range(ways)], labels)
     axes.set_xticks([shots / 2, (shots + _GAP + columns) / 2], ["support", "queries"])
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    figure.suptitle(title, wrap=True)
     return figure
 
 

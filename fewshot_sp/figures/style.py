@@ -1,9 +1,11 @@
 """The look that every figure shares, and saving one."""
 
+import functools
 import textwrap
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -11,10 +13,15 @@ from PIL import Image
 
 from episodes.errors import require_suffix
 from episodes.files import replacing
+from episodes.names import ImageClass, readable
 from episodes.outputs import claim_output
+from fewshot_sp.figures.fonts import add_fallback_fonts
+
+P = ParamSpec("P")
 
 PAGE_WIDTH = 6.9  # Inches, across both columns of a paper.
 DOTS_PER_INCH = 220
+LETTER, LINE = 0.07, 0.135  # The usual width and height of text, in inches.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"]  # Okabe and Ito's
 MARKERS = "os^DvPX<>p"
 
@@ -30,7 +37,17 @@ _STYLE: Any = {
 }
 _MAKER = "fewshot-sp figure"
 
-styled = rc_context(_STYLE)  # A decorator.
+
+def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    """Gives a function's figure the shared look, and fonts for all its text."""
+
+    @functools.wraps(draw)
+    def drawn(*arguments: P.args, **options: P.kwargs) -> Figure:
+        with rc_context(_STYLE):
+            add_fallback_fonts(figure := draw(*arguments, **options))
+        return figure
+
+    return drawn
 
 
 def page_figure(height: float, width: float = PAGE_WIDTH) -> Figure:
@@ -50,7 +67,7 @@ def _is_our_figure(path: Path) -> bool:
         return _MAKER in str([image.info.get(key) for key in ("Software", "comment")])
 
 
-@styled
+@rc_context(_STYLE)
 def save_figure(figure: Figure, path: str | Path) -> None:
     """As a `.png`, `.jpg`, `.pdf` or `.svg` file, by the suffix of `path`."""
     kind, target = Path(path).suffix.lower()[1:], claim_figure(path)
@@ -60,5 +77,19 @@ def save_figure(figure: Figure, path: str | Path) -> None:
         figure.savefig(temporary, format=kind, dpi=DOTS_PER_INCH, **signature)
 
 
-def wrapped(text: str, width: int, lines: int = 3) -> str:
+def caption(image_class: ImageClass) -> str:
+    """Its label, letter for letter, with its name where the label does not spell that."""
+    label, name = image_class.id, image_class.name
+    return label if name in ("", label, readable(label)) else f"{label} ({name})"
+
+
+def wrapped(text: str, width: int, lines: int | None = None) -> str:
+    """In lines of `width` Latin letters. Nothing is cut unless `lines` says so, or two labels could merge."""
+    width = max(1, width * len(text) // max(1, letters(text)))
     return textwrap.fill(text, width, max_lines=lines, placeholder="…")
+
+
+def letters(text: str) -> int:
+    """How many Latin letters its longest line is wide."""
+    lines = text.split("\n")
+    return max(sum(1 + (unicodedata.east_asian_width(glyph) in "WF") for glyph in line) for line in lines)

@@ -1,6 +1,7 @@
 """Where plain and prompted support features fall among the queries of unseen classes."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,21 +15,39 @@ from torch import Tensor
 
 from episodes.errors import UserError
 from episodes.sampler import sample_episodes
-from fewshot_sp.evaluation.trial import Trial
-from fewshot_sp.figures.style import COLOURS, MARKERS, page_figure, styled
+from fewshot_sp.evaluation import Trial
+from fewshot_sp.figures.style import (
+    COLOURS,
+    LETTER,
+    LINE,
+    MARKERS,
+    PAGE_WIDTH,
+    caption,
+    letters,
+    page_figure,
+    styled,
+    wrapped,
+)
 from fewshot_sp.heads.prototype import Prototype, cosine
 
 _SUPPORTS = 5
 _QUERIES = 100
 _NEIGHBOURS = 10
 _MAX_WAYS = 20
+_LEGEND_LETTERS = 42
 
 
 @styled
 def tsne_figure(
     run: str | Path, *, settings: Mapping[str, Any] | None = None, device: str = "auto"
 ) -> Figure:
-    """One map of the queries, drawn twice: with the support images unprompted, and then prompted."""
+    """One map of the queries, drawn twice: with the support images unprompted, and then prompted.
+
+    Args:
+        run: A run or one of its stages.
+        settings: Dotted keys and their values. `test.ways`, `test.seed` and `test.names` choose the points.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+    """
     trial = Trial.prepare(run, settings, device, draws_episodes=False)
     images, test = trial.images, trial.test
     if test.ways > _MAX_WAYS:
@@ -47,16 +66,18 @@ def tsne_figure(
     places = _embedded(query, test.seed)
     neighbours = min(_NEIGHBOURS, len(query) // test.ways)
 
-    figure = page_figure(3.6 + 0.15 * (test.ways // 5))
+    names = [wrapped(caption(images.classes[label]), _LEGEND_LETTERS) for label in episode.classes[0]]
+    columns = min(5, test.ways, int(PAGE_WIDTH / (0.45 + LETTER * max(map(letters, names)))))
+    lines = max(name.count("\n") + 1.4 for name in names) * math.ceil(test.ways / columns)
+    figure = page_figure(3.55 + LINE * lines)
     panels = figure.subplots(1, len(supports), sharex=True, sharey=True, squeeze=False)[0]
-    names = [images.classes[label].id for label in episode.classes[0]]
     for axes, (title, support) in zip(panels, supports.items(), strict=True):
         # Mapped with the queries, prompted features would clump by what they share, which no query has.
         nearest = (support @ F.normalize(query).T).topk(neighbours).indices.cpu().numpy()
         _draw(axes, places.reshape(test.ways, -1, 2), places[nearest].mean(axis=2))
         axes.set_title(f"{title}: {_one_shot_accuracy(support, query, answers):.0f}% right at 1 shot")
     handles = panels[0].collections[test.ways :]
-    figure.legend(handles, names, loc="outside lower center", ncols=min(5, test.ways), columnspacing=1)
+    figure.legend(handles, names, loc="outside lower center", ncols=columns, columnspacing=1)
     figure.suptitle(
         f"{trial.title}, {trial.classes_scored} classes: support images (large) among queries (small)",
         wrap=True,

@@ -43,7 +43,10 @@ def emphasis_maps(network: Network, images: Tensor, text: Tensor) -> Tensor:
         tokens = network.eval().trunk(images)
         targets = [network.tail(tokens, vector.expand(len(images), -1)) for vector in text]
 
-    patches = network.backbone.patch_tokens
+    def patches(values: Tensor) -> Tensor:
+        """An early stage has more than the backbone ends with."""
+        return values[:, network.backbone.leading_tokens :] if values.ndim == 3 else values.flatten(2).mT
+
     if patches(tokens).shape[1] == 1:
         raise UserError(f"{network.model.backbone} takes its prompt after pooling, so it has no such map.")
     with torch.enable_grad():
@@ -53,9 +56,9 @@ def emphasis_maps(network: Network, images: Tensor, text: Tensor) -> Tensor:
             for target in targets
         ]
     scores = [
-        (patches(tokens.detach()) * patches(each).mean(dim=1, keepdim=True)).sum(dim=2) for each in slopes
+        (patches(tokens.detach()) * patches(slope).mean(dim=1, keepdim=True)).sum(dim=2) for slope in slopes
     ]
-    return _as_squares([(each - each.mean(dim=1, keepdim=True)).relu() for each in scores])
+    return _as_squares([(score - score.mean(dim=1, keepdim=True)).relu() for score in scores])
 
 
 MAPS = {"attention": attention_maps, "emphasis": emphasis_maps}

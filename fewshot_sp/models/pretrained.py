@@ -18,6 +18,7 @@ from fewshot_sp.models.backbone import Backbone, Blueprint, Call, VitShape
 from fewshot_sp.models.downloads import OPEN_CLIP, load_open_clip, loading
 from fewshot_sp.models.hugging_face import read_vit
 
+_TIMM_CROPS: dict[str, Any] = {"center": "centre", "squash": "squash"}  # Its `border` keeps the whole image.
 _MIDDLE_LAYERS = (7 / 12, 9 / 12)  # Shares of a transformer's depth.
 
 
@@ -108,7 +109,7 @@ def _timm(name: str, size: int | None) -> Pretrained:
     preprocessing = Preprocessing(
         size=size or given["input_size"][1],
         resize=1 / given["crop_pct"],
-        crop="centre" if given["crop_mode"] == "center" else "whole",
+        crop=_TIMM_CROPS.get(given["crop_mode"], "whole"),
         **{key: given[key] for key in ("mean", "std", "interpolation")},
     )
     return Pretrained(

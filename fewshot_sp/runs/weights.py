@@ -43,7 +43,13 @@ class Weights:
     @property
     def stopped_early(self) -> bool:
         """Whether their training, or the training that they began from, was cut short."""
-        return bool(self.stage and (not self.stage.finished or self.stage.record().init_stopped_early))
+        if self.stage is None:
+            return False
+        record, pretrain = self.stage.record(), Run(self.stage.path.parent).pretrain
+        origin = (
+            pretrain if pretrain.started and not record.init else self.stage
+        )  # Format 1 did not record it.
+        return record.init_stopped_early or not (self.stage.finished and origin.finished)
 
     @property
     def may_be_selected_on_test(self) -> bool:

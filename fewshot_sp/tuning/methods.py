@@ -21,7 +21,7 @@ from fewshot_sp.text import TextRecipe
 from fewshot_sp.text.encoders import TEMPLATES, encode_sentences, require_names
 from fewshot_sp.text.knowledge import KnowledgeBase, KnowledgeText
 from fewshot_sp.text.knowledge.definitions import descriptions
-from fewshot_sp.training.loop import Trainer
+from fewshot_sp.training import Trainer
 from fewshot_sp.tuning.classifier import PromptClassifier
 from fewshot_sp.tuning.objective import Features, PromptTuning
 from fewshot_sp.tuning.task import Task

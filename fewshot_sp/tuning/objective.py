@@ -10,8 +10,7 @@ from torch.optim import Optimizer
 
 from fewshot_sp.config.text import TuneSettings
 from fewshot_sp.config.training import TrainingSettings
-from fewshot_sp.training.objective import Objective
-from fewshot_sp.training.optimizers import adamw
+from fewshot_sp.training import Objective, adamw
 from fewshot_sp.tuning.classifier import PromptClassifier
 
 # The features of training images, by their place in the training set. No step means the centre crop.

@@ -12,8 +12,8 @@ from episodes.names import ImageClass
 from episodes.sources import shapes
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.figures.attention import image_maps
-from fewshot_sp.methods.learner import Learner
-from fewshot_sp.runs import find_stage
+from fewshot_sp.methods.learner import load_learner
+from fewshot_sp.runs.weights import find_weights
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 
@@ -30,7 +30,8 @@ def test_the_demo_shows_that_names_help(demo_run):
 @pytest.mark.parametrize("kind", ["attention", "emphasis"])
 def test_attention_moves_towards_the_object_named(demo_run, kind):
     """Two unseen objects lie in two quadrants. Without an effect of the name, half the images would pass."""
-    learner, random = Learner.load(find_stage(demo_run, latest=True)), np.random.RandomState(0)
+    weights = find_weights(demo_run)
+    learner, random = load_learner(weights, weights.config(None, {})), np.random.RandomState(0)
     moved, peaked = [], []
     for _ in range(100):
         names = random.choice(shapes.split_names(0)["test"], 2, replace=False).tolist()

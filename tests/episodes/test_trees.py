@@ -27,7 +27,7 @@ from episodes.sampler import sample_episodes
 from episodes.settings import SPLITS, DataSettings
 from episodes.sources import LAYOUTS, Source, find_source
 from episodes.sources.base import file_record
-from episodes.sources.folders import find_images
+from episodes.sources.tree import find_images
 from episodes.splits import checked_split, split_classes
 
 CIFAR_FS, FC100, MINI, TIERED = benchmarks().values()

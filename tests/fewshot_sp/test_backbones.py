@@ -4,11 +4,13 @@ import pytest
 import timm
 import torch
 import transformers
-from helpers import DINO, QUICK, RESNET
+from generated import picture
+from helpers import DINO, QUICK, RESNET, options
 from PIL import Image
 
 from episodes.errors import UserError
 from episodes.loader import centre_crop, normalised
+from fewshot_sp.config.registries import BACKBONES
 from fewshot_sp.config.training import ModelSettings, PromptSettings
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.models import Network
@@ -29,10 +31,10 @@ def network_of(name, size=None, **prompt):
     return Network(ModelSettings(backbone=str(name), image_size=size), PromptSettings(**prompt)).eval()
 
 
-@pytest.mark.parametrize("family", ["dinov2", "vit", "clip", "timm"])
+@pytest.mark.parametrize("family", ["dinov2", "vit", "clip", "siglip", "timm"])
 @torch.no_grad()
-def test_features_equal_the_models_own(family, tiny_vit, tiny_clip):
-    name = {"dinov2": DINO, "vit": tiny_vit, "clip": tiny_clip, "timm": RESNET}[family]
+def test_features_equal_the_models_own(family, tiny_vit, tiny_clip, tiny_siglip):
+    name = {"dinov2": DINO, "vit": tiny_vit, "clip": tiny_clip, "siglip": tiny_siglip, "timm": RESNET}[family]
     network = network_of(name)
     images = torch.randn(2, 3, *[network.preprocessing.size] * 2)
     if family == "timm":
@@ -40,6 +42,8 @@ def test_features_equal_the_models_own(family, tiny_vit, tiny_clip):
     elif family == "clip":
         clip = transformers.CLIPModel.from_pretrained(name)
         expected = clip.visual_projection(clip.vision_model(images).pooler_output)
+    elif family == "siglip":
+        expected = transformers.SiglipModel.from_pretrained(name).vision_model(images).pooler_output
     else:
         expected = transformers.AutoModel.from_pretrained(name)(images).last_hidden_state[:, 0]
     assert torch.allclose(network(images), expected, atol=1e-3)
@@ -52,7 +56,7 @@ def test_preprocessing_is_the_models_own(photos):
     assert (normalised(centre_crop(photo, preprocessing)[None], preprocessing) - expected).abs().mean() < 0.08
 
 
-@pytest.mark.parametrize("name", ["vit", RESNET, "resnet-12", "conv-4"])
+@pytest.mark.parametrize("name", ["vit", RESNET])
 def test_text_steers_at_every_entry(name, tiny_vit):
     network = network_of(tiny_vit if name == "vit" else name, 32)
     images = torch.randn(1, 3, 32, 32).expand(2, -1, -1, -1)
@@ -63,6 +67,52 @@ def test_text_steers_at_every_entry(name, tiny_vit):
         assert first.shape == (network.width,)
         assert not torch.equal(first, second)
     assert (network.prompt.spatial is None) == (name != "vit")
+
+
+@pytest.mark.parametrize("name", list(BACKBONES))
+@torch.no_grad()
+def test_every_backbone_keeps_the_interface(name):
+    torch.manual_seed(0)
+    network = network_of(name, None if name.endswith("84") else 32)
+    backbone, images = network.backbone, torch.randn(3, 3, *[network.preprocessing.size] * 2)
+    plain, patches = network(images), network(images, readout="patches")
+    assert plain.shape == (3, network.width)
+    assert patches.ndim == 3
+    assert network(images, readout="layers").shape == (3, sum(network.widths("layers")))
+    assert not backbone.outside_data
+    torch.testing.assert_close(network(images[1:2]), plain[1:2], atol=1e-4, rtol=1e-3)  # Images stay apart.
+    for network.cut, network._entry_width in backbone.entries.values():
+        network.add_prompt(8)
+        tokens = network.trunk(images[[0, 0]])
+        first, second = network.tail(tokens, 30 * torch.randn(2, 8))
+        assert not torch.equal(first, second)
+        torch.testing.assert_close(network.tail(tokens)[0], plain[0], atol=1e-4, rtol=1e-3)
+
+
+@pytest.fixture(scope="module", params=["center", "squash"])
+def registered(request):
+    """A model that a user registers with timm, with no weights."""
+
+    def create(pretrained=False, **options):
+        net = timm.models.ResNet(timm.models.resnet.BasicBlock, (1,) * 4, num_classes=0, channels=(8,) * 4)
+        net.pretrained_cfg = {"input_size": (3, 48, 48), "crop_pct": 0.8, "crop_mode": request.param}
+        return net
+
+    create.__name__, create.__module__ = f"own_{request.param}", "helpers"
+    return timm.models.register_model(create).__name__
+
+
+def test_preprocessing_follows_timms_crop_mode(registered):
+    network, photo = network_of(registered), picture("fox", 0, (240, 120))
+    theirs = timm.data.create_transform(**timm.data.resolve_model_data_config(network.backbone.net))
+    ours = normalised(centre_crop(photo, network.preprocessing)[None], network.preprocessing)
+    assert (ours - theirs(photo)).abs().mean() < 0.03
+
+
+def test_a_timm_model_without_weights_has_seen_no_outside_data(registered, fsp, caltech, tmp_path):
+    settings = options(QUICK | {"pretrain.epochs": 1})
+    fsp("pretrain", "--backbone", registered, "--data", caltech, "--run", tmp_path, *settings)
+    assert fsp("test", "--run", tmp_path)["outside_data"] is False
 
 
 def test_convolutions_refuse_a_prompt_token():

@@ -13,12 +13,15 @@ from episodes.errors import UserError
 from episodes.loader import Loader
 from episodes.sampler import derangement, sample_episodes
 from episodes.settings import Augmentation
+from fewshot_sp.config.registries import HEADS
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.features import Embedder, FeatureCache
-from fewshot_sp.heads.choice import choose_head
+from fewshot_sp.heads import Space
+from fewshot_sp.heads.choice import named_head
 from fewshot_sp.heads.scoring import FeatureTable, interval
-from fewshot_sp.methods.learner import Learner
-from fewshot_sp.runs import Run
+from fewshot_sp.heads.transductive import Transductive
+from fewshot_sp.methods.learner import load_learner
+from fewshot_sp.runs.weights import find_weights
 from fewshot_sp.runtime import Runtime
 
 CPU = Runtime(torch.device("cpu"), "fp32")
@@ -26,14 +29,16 @@ VIEWS = Augmentation(min_crop_area=0.08, flip=True)
 
 
 def episode_logits(embed, episodes, text, head, views=1, transductive=None, fitted=None):
-    return FeatureTable.of(embed, episodes, text, views).logits(
-        episodes, choose_head(head, transductive, False, lambda: fitted)
-    )
+    head = Transductive(named_head(head), transductive) if transductive else named_head(head)
+    needs = head.needs._replace(views=views)
+    table = FeatureTable.of(embed, episodes.support, episodes.query, text, needs, Space(base=fitted))
+    return table.logits(episodes, head)
 
 
 @pytest.fixture
 def learner(prompted):
-    return Learner.load(Run(prompted).metatrain)
+    weights = find_weights(prompted)
+    return load_learner(weights, weights.config(None, {}))
 
 
 @pytest.fixture
@@ -78,7 +83,7 @@ def test_cached_evaluation_equals_a_plain_one(learner, cifar_fs, head, shots, vi
 @pytest.mark.parametrize(
     ("head", "transductive"),
     [
-        *((head, None) for head in ["prototype", "logistic", "ridge", "simpleshot", "aligned"]),
+        *((head, None) for head in HEADS),
         ("aligned", "tim"),
         ("prototype", "pt-map"),
     ],
@@ -87,6 +92,7 @@ def test_no_querys_prediction_depends_on_its_label(learner, cifar_fs, head, tran
     options = {"transductive": transductive, "fitted": learner.head}
     images = cifar_fs.splits["test"]
     episodes, text = sample_episodes(images, 5, 2, 3, 1, 0), learner.class_vectors(images.classes)
+    text = text[:, : learner.network.width] if named_head(head).needs.text == "shared" else text
     embedder = Embedder(learner.network, images, CPU)
     honest = episode_logits(embedder, episodes, text, head, **options)
 
@@ -97,14 +103,15 @@ def test_no_querys_prediction_depends_on_its_label(learner, cifar_fs, head, tran
         episode_logits(embedder, relabelled, text, head, **options).flip(1), honest, atol=1e-4
     )
 
-    embedder.labels[episodes.support] = 0  # Whereas a support image's label does matter.
-    assert not torch.allclose(episode_logits(embedder, episodes, text, head, **options), honest, atol=1e-4)
+    embedder.labels[episodes.support] = 0  # Whereas a support image's label chooses its prompt.
+    is_same = torch.allclose(episode_logits(embedder, episodes, text, head, **options), honest, atol=1e-4)
+    assert is_same == (named_head(head).needs.text != "prompt")
 
 
 def test_a_seed_gives_the_same_episodes_for_any_method(pretrained, prompted):
     plain = evaluate(pretrained)["episodes_fingerprint"]
     others = [{}, {"names": "shuffled"}, {"head": "logistic", "views": 2}, {"seed": 1}]
-    same = [evaluate(prompted, settings={"test": each})["episodes_fingerprint"] == plain for each in others]
+    same = [evaluate(prompted, settings={"test": entry})["episodes_fingerprint"] == plain for entry in others]
     assert same == [True, True, True, False]
 
 
@@ -140,13 +147,15 @@ def test_any_change_invalidates_the_cache(learner, cifar, tmp_path, embedded, ch
     elif change == "statistic":
         network.backbone.layers.norm.norm.running_mean[0] += 1e-3
     elif change == "image":
-        min((tmp_path / "fox").iterdir()).write_bytes(png(noise(0)))
+        for number, file in enumerate((tmp_path / "bed").iterdir()):
+            file.write_bytes(png(noise(number)))
     elif change == "text":
         text = text.flip(0)
     elif change == "precision":
         runtime = Runtime(CPU.device, "bf16")
     elif change == "size":
-        network.preprocessing = network.preprocessing.model_copy(update={"resize": 1.2})
+        wider = network.preprocessing.model_copy(update={"resize": 1.2})
+        network.preprocessing = network.backbone.preprocessing = wider
     elif change == "pooling":
         network.settings = network.settings.model_copy(update={"pooling": "head"})
     elif change == "views":
@@ -190,7 +199,7 @@ def test_classes_that_a_run_has_seen_are_never_scored(prompted, cifar, tmp_path)
 def test_results_are_kept_with_their_provenance(prompted):
     result = evaluate(prompted, settings={"test.seed": 77})
     saved = [json.loads(file.read_text()) for file in (prompted / "metatrain/results").iterdir()]
-    [kept] = [each for each in saved if each["seed"] == 77]
+    [kept] = [entry for entry in saved if entry["seed"] == 77]
     assert np.mean(kept.pop("episode_accuracies")) == pytest.approx(result["accuracy"])
     assert kept == result
     assert (result["resolution"], result["versions"]["torch"]) == ("32×32", torch.__version__.split("+")[0])

@@ -1,9 +1,14 @@
 import shutil
+import warnings
 
 import numpy as np
 import pytest
 import torch
+from generated import write_thumbnails
 from helpers import DINO, RESNET, opened
+from matplotlib import font_manager
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.text import Text
 from PIL import Image
 
 from episodes.errors import UserError
@@ -51,7 +56,7 @@ def test_the_confusion_matrix_is_of_the_tests_episodes(prompted):
 
 def test_tsne_moves_the_support_and_not_the_queries(prompted, pretrained):
     plain, named = (
-        [each.get_offsets() for each in axes.collections] for axes in figures.tsne_figure(prompted).axes
+        [points.get_offsets() for points in axes.collections] for axes in figures.tsne_figure(prompted).axes
     )
     assert np.array_equal(plain[:5], named[:5])
     assert not np.allclose(plain[5:], named[5:])
@@ -67,7 +72,7 @@ def test_figures_leave_out_classes_that_training_saw(prompted):
 def test_curves_are_the_logged_metrics(pretrained, prompted):
     pretraining, metatraining, *_ = figures.curves_figure(pretrained, against=prompted).axes
     for axes, stage in [(pretraining, Run(pretrained).pretrain), (metatraining, Run(prompted).metatrain)]:
-        assert axes.lines[0].get_ydata().tolist() == [each["loss"] for each in stage.history()]
+        assert axes.lines[0].get_ydata().tolist() == [row["loss"] for row in stage.history()]
 
 
 def test_attention_on_own_images_needs_no_dataset(fsp, prompted, photos, tmp_path):
@@ -78,16 +83,67 @@ def test_attention_on_own_images_needs_no_dataset(fsp, prompted, photos, tmp_pat
     names = ["--class", "butterfly", "--class", "sweet_pepper"]
     assert fsp("plot", "attention", "--run", run, photo, *names, "--out", tmp_path / "a.png")
     figure = figures.attention_figure(run, [photo], ["butterfly", "sweet_pepper"], map="emphasis")
-    assert [axes.get_title() for axes in figure.axes[:3]] == ["Image", "“butterfly”", "“sweet pepper”"]
+    assert [axes.get_title() for axes in figure.axes[:3]] == ["Image", "“butterfly”", "“sweet_pepper”"]
 
 
 def test_names_are_drawn_as_text(fsp, pretrained, photos, tmp_path):
     names = tmp_path / "names.csv"
-    names.write_text("".join(f"{each.id},$\\{each.id}^$ <b>\n" for each in opened(photos).classes))
+    names.write_text("".join(f"{entry.id},$\\{entry.id}^$ <b>\n" for entry in opened(photos).classes))
     data = ["--data", photos, "--class-names", names, "--ways", 3]
     for kind in ("tsne", "confusion", "episode"):
         fsp("plot", kind, "--run", pretrained, *data, "--out", tmp_path / "a.svg")
         assert "&lt;b&gt;" in (tmp_path / "a.svg").read_text()
+
+
+LONG = [f"{number:03}.Black_throated_Blue_Warbler_of_the_North_{number}" for number in range(10)]
+
+
+def drawn(figure):
+    FigureCanvasAgg(figure).draw()
+    return figure
+
+
+@pytest.mark.parametrize("kind", ["tsne", "confusion", "episode"])
+def test_long_labels_are_shown_whole_and_on_the_page(pretrained, tmp_path, kind):
+    settings = {"data.path": write_thumbnails(tmp_path, LONG, 4), "test.ways": 10}
+    figure = drawn(getattr(figures, f"{kind}_figure")(pretrained, settings=settings))
+    texts = [text for text in figure.findobj(Text) if text.get_visible()]
+    for label in LONG:
+        shown = [text.get_window_extent() for text in texts if label in text.get_text().replace("\n", "")]
+        assert shown
+        assert all(figure.bbox.contains(*corner) for box in shown for corner in box.corners())
+
+
+@pytest.mark.parametrize("installed", [True, False])
+def test_another_script_gets_an_installed_font_or_one_note(
+    pretrained, tmp_path, monkeypatch, caplog, installed
+):
+    font = font_manager.findfont("STIXGeneral")  # It comes with matplotlib, and has what DejaVu Sans lacks.
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [font] * installed)
+    settings = {"data.path": write_thumbnails(tmp_path / "data", ["の", "ⓐ", "b"], 4), "test.ways": 3}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        figures.plot("confusion", run=pretrained, settings=settings, out=tmp_path / "a.png")
+    assert not [warning for warning in caught if "Glyph" in str(warning.message)]
+    assert caplog.text.count("No installed font has") == (not installed)
+
+
+def test_an_attention_maps_colours_are_its_bars(prompted, photos):
+    figure = drawn(figures.attention_figure(prompted, [min((photos / "ant").iterdir())], ["fox"]))
+    axes, pixels = figure.axes[2], np.asarray(figure.canvas.buffer_rgba()).astype(int)
+    left, bottom, right, top = axes.get_window_extent().extents.round().astype(int)
+    inside = pixels[-top + 2 : -bottom - 2, left + 2 : right - 2].reshape(-1, 1, 4)
+    bar = axes.images[0].cmap(np.arange(256), bytes=True)
+    assert (np.abs(inside - bar).max(axis=2).min(axis=1) <= 2).mean() > 0.75  # The rest is the outline.
+
+
+@pytest.mark.parametrize("kind", ["tsne", "attention"])
+def test_an_unreadable_image_stops_a_figure_as_it_stops_a_test(fsp, prompted, cifar, tmp_path, kind):
+    for name in ("bed", "fox", "man", "rose", "worm"):
+        shutil.copytree(cifar / name, tmp_path / "data" / name)
+    (tmp_path / "data/fox/torn.png").write_bytes(b"torn")
+    arguments = ["--run", prompted, "--data", tmp_path / "data", "--out", tmp_path / "a.png"]
+    assert "torn.png" in fsp("plot", kind, *arguments, fails=True)
 
 
 @pytest.mark.parametrize(
@@ -112,9 +168,9 @@ def test_maps_cover_the_patches_of_any_backbone(backbone, size, layer, side):
         (["tsne", "--out", "a.gif"], ".png or"),
         (["attention", "photo.png"], "--class dog"),
         (["attention", "absent.png", "--class", "fox"], "absent.png: No such file"),
-        (["attention", "photo.png", "--class", "fox", "--out", "photo.png"], "no earlier figure"),
+        (["attention", "photo.png", "--class", "fox", "--out", "photo.png"], "replace the input"),
+        (["attention", "photo.png", "--class", "fox", "--data", "."], "no effect"),
         (["episode", "--number", 31], "no episode 31"),
-        (["curves", "--set", "test.ways=3"], "no settings"),
         (["knowledge"], "Train one with cpkp"),
     ],
 )

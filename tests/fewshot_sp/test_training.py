@@ -11,13 +11,15 @@ from fewshot_sp.evaluation import evaluate
 from fewshot_sp.training import metatrain, pretrain
 from fewshot_sp.training.validation import Validator
 
+UNALIGNED = {"validation.align": False}  # Fitting the aligned head is most of a short stage.
+
 
 def test_pretraining_learns_and_records(pretrained):
     stage = pretrained / "pretrain"
     first, second = map(json.loads, (stage / "metrics.jsonl").read_text().splitlines())
     assert second["loss"] < first["loss"] - 0.1
     assert list((stage / "tensorboard").iterdir())
-    assert json.loads((pretrained / "run.json").read_text()) == {"format": 1}
+    assert json.loads((pretrained / "run.json").read_text()) == {"format": 2}
 
 
 def test_test_classes_have_no_effect_on_training(
@@ -40,12 +42,15 @@ def test_the_epoch_is_chosen_on_validation_classes(metatrain_cifar, tmp_path, mo
     scores, prompts = iter([50.0, 70.0, 60.0]), []
 
     def validate(self):
-        assert [each.id for each in self.images.classes] == benchmarks()["cifar-fs"].classes["val"]
+        assert [entry.id for entry in self.images.classes] == benchmarks()["cifar-fs"].classes["val"]
         prompts.append(self.learner.network.prompt.spatial[0].weight.detach().clone())
         return next(scores)
 
     monkeypatch.setattr(Validator, "__call__", validate)
-    assert metatrain_cifar(tmp_path, {"metatrain.epochs": 3, "metatrain.keep": keep})["kept_epoch"] == epoch
+    assert (
+        metatrain_cifar(tmp_path, UNALIGNED | {"metatrain.epochs": 3, "metatrain.keep": keep})["kept_epoch"]
+        == epoch
+    )
     assert torch.equal(weights(tmp_path, "metatrain")["network.prompt.spatial.0.weight"], prompts[epoch - 1])
 
 
@@ -60,10 +65,11 @@ def test_the_epoch_is_chosen_on_validation_classes(metatrain_cifar, tmp_path, mo
 )
 def test_only_what_is_tuned_changes(metatrain_cifar, pretrained, tmp_path, tune, trunk, tail):
     metatrain_cifar(
-        tmp_path, {"metatrain.tune": tune, "metatrain.shots": 2, "metatrain.episodes_per_step": 2}
+        tmp_path, UNALIGNED | {"metatrain.tune": tune, "metatrain.shots": 2, "metatrain.episodes_per_step": 2}
     )
     before, after = weights(pretrained, "pretrain"), weights(tmp_path, "metatrain")
-    moved, last = changed(before, after), "stage3_1.reduce"
+    network = {key: value for key, value in before.items() if key.startswith("network.")}
+    moved, last = changed(network, after), "stage3_0.reduce"
     assert any("stem" in key for key in moved) == trunk
     assert any("running_mean" in key for key in moved) == trunk
     assert (f"network.backbone.layers.{last}" in moved) == tail
@@ -86,13 +92,13 @@ def test_the_recipes_run_in_bf16(config, cifar, clip_vectors, tmp_path):
 
 
 def test_metatraining_without_text(metatrain_cifar, tmp_path):
-    metatrain_cifar(tmp_path, {"text.encoder": "none"})
+    metatrain_cifar(tmp_path, UNALIGNED | {"text.encoder": "none"})
     assert evaluate(tmp_path)["text_encoder"] is None
 
 
 def test_other_settings_need_a_new_run_or_overwrite(pretrained, clip_vectors, tmp_path):
     run = shutil.copytree(pretrained, tmp_path / "run")
-    metatrain(run, settings={"text.encoder": clip_vectors})
+    metatrain(run, settings={"text.encoder": clip_vectors}, max_steps=1, validate=False)
     written = (run / "pretrain/weights.safetensors").stat().st_mtime_ns
     assert pretrain(run)["finished"]
     with pytest.raises(UserError, match="pretrain.epochs was 2, not 1"):
@@ -100,7 +106,7 @@ def test_other_settings_need_a_new_run_or_overwrite(pretrained, clip_vectors, tm
     with pytest.raises(UserError, match="does not exist"):  # A mistake must not cost the old weights.
         pretrain(run, settings={"data.path": tmp_path / "typo"}, overwrite=True)
     assert (run / "pretrain/weights.safetensors").stat().st_mtime_ns == written
-    assert pretrain(run, settings={"pretrain.epochs": 1}, overwrite=True)["steps"] == 16
+    assert pretrain(run, settings=UNALIGNED | {"pretrain.epochs": 1}, overwrite=True)["steps"] == 16
     assert not (run / "metatrain").exists()
 
 
