@@ -1,12 +1,13 @@
 """Photos decoded a batch at a time by a GPU, and cropped there."""
 
 import functools
+import importlib
 import itertools
 from collections.abc import Iterator
+from types import ModuleType
 
 import numpy as np
 import torch
-import torchvision.io
 from PIL import ExifTags, Image
 from torch import Tensor
 
@@ -27,7 +28,7 @@ class JpegBatches:
     @staticmethod
     def suit(device: torch.device) -> bool:
         """On a CPU, Pillow is quicker, since it can decode at a fraction of the size."""
-        return device.type == "cuda" and hasattr(torchvision.io, "decode_jpeg")
+        return device.type == "cuda" and hasattr(_torchvision_io(), "decode_jpeg")
 
     def crops(self, rows: np.ndarray, boxes: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Some places in `rows` at a time, with their crops. Those that only Pillow reads are left out."""
@@ -51,7 +52,7 @@ class JpegBatches:
         files = [torch.from_numpy(np.fromfile(str(self.store.content(row)), np.uint8)) for row in rows]
         # The decoder writes from a stream of its own, into memory that queued work may still be reading.
         torch.get_device_module(self.device).synchronize(self.device)
-        photos = torchvision.io.decode_jpeg(files, torchvision.io.ImageReadMode.RGB, self.device)
+        photos = _torchvision_io().decode_jpeg(files, "RGB", self.device)
         sizes = self.store.sizes[rows]
         padded = torch.zeros(len(rows), *sizes.max(axis=0), 3, dtype=torch.uint8, device=self.device)
         for slot, photo, (height, width) in zip(padded, photos, sizes, strict=True):
@@ -66,3 +67,8 @@ class JpegBatches:
                 return is_upright and photo.mode in ("RGB", "L") and not profile_transform(photo)
         except (OSError, SyntaxError):
             return False
+
+
+def _torchvision_io() -> ModuleType:
+    """It takes a second to import, which only photos on a GPU are worth."""
+    return importlib.import_module("torchvision.io")

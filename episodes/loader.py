@@ -31,7 +31,8 @@ class Loader:
         self.mean, self.std = torch.tensor([preprocessing.mean, preprocessing.std], device=device).view(
             2, 3, 1, 1
         )
-        self.jpegs = JpegBatches(images.store, preprocessing, device) if JpegBatches.suit(device) else None
+        are_files = images.store.pixels is None and JpegBatches.suit(device)
+        self.jpegs = JpegBatches(images.store, preprocessing, device) if are_files else None
         # The pixels, if they are decoded, with each image's row in them.
         self.pixels, self.rows = _pixels(images, device)
         self.index_device = self.rows.device  # Where the pixels are. Indices and draws are best made there.

@@ -1,5 +1,6 @@
-"""Times every command as a process of its own, beside the plain recipe and easyfsl. Keep the machine quiet.
+"""Times the commands, each as a process of its own, beside the plain recipe and easyfsl.
 
+Keep the machine quiet.
 python tools/benchmark.py CIFAR_100_CLASS_FOLDERS --photos CALTECH_101_CLASS_FOLDERS
 """
 
@@ -19,7 +20,7 @@ from timing import Timing, timed
 
 EPISODES = 2000
 TUNE = ("--backbone", "facebook/dinov2-small", "--text-model", "sentence-transformers/all-MiniLM-L6-v2")
-PARTS = ("recipe", "commands", "easyfsl")
+PARTS = ("ratios", "recipe", "commands", "easyfsl")
 
 
 @dataclass(frozen=True)
@@ -50,16 +51,16 @@ class Bench:
 
     def text(self, data: Input) -> list[object]:
         """Speed does not depend on what the text vectors are."""
-        names, file = [each.name for each in data.path.iterdir()], self.new().with_suffix(".npz")
+        names, file = [folder.name for folder in data.path.iterdir()], self.new().with_suffix(".npz")
         np.savez(file, names=names, features=np.random.default_rng(0).normal(size=(len(names), 512)))
         return ["--text-encoder", file]
 
     def subset(self, folder: Path, images: slice, classes: int | None = None) -> Path:
         copy = self.new()
-        for each in sorted(each for each in folder.iterdir() if each.is_dir())[:classes]:
-            (copy / each.name).mkdir(parents=True)
-            for file in sorted(each.iterdir())[images]:
-                shutil.copy(file, copy / each.name)
+        for class_folder in sorted(filter(Path.is_dir, folder.iterdir()))[:classes]:
+            (copy / class_folder.name).mkdir(parents=True)
+            for file in sorted(class_folder.iterdir())[images]:
+                shutil.copy(file, copy / class_folder.name)
         return copy
 
     def plain(self, task: str, data: Input, *shape: object) -> float:
@@ -72,7 +73,8 @@ class Bench:
         return self.fsp(*arguments, "--no-validate", "--max-steps", last, warm_up=self.warm_up)
 
 
-def recipe(bench: Bench, data: Input) -> None:
+def ratios(bench: Bench, data: Input) -> tuple[tuple[object, ...], float, tuple[object, ...], Path]:
+    """The three main rows. It returns what `recipe` goes on with."""
     header(
         f"Visformer-T at 224 px: {data.name}, {data.ways} ways",
         "Plain recipe",
@@ -89,13 +91,6 @@ def recipe(bench: Bench, data: Input) -> None:
     plain = bench.plain("metatrain", data, *shape)
     metatrain = ("metatrain", "--init", start, *bench.text(data), "--ways", data.ways, *shape)
     row("Meta-training, an episode of 80 images", bench.steps(*metatrain, "--run", run, *compiled), plain)
-    for tune, times in [("support-tail", 10), ("tail", 3)]:
-        cached = (
-            f"metatrain.{each}"
-            for each in (f"tune={tune}", "cached_views=1", "cached_images=1", "steps_per_epoch=10000")
-        )
-        timing = bench.steps(*metatrain, "--run", bench.new(), "--set", *cached, times=times)
-        row(f"The same with the trunk cached, `{tune}`", timing, plain)
 
     test, cache = ("test", "--run", run, "--ways", data.ways), bench.new()
     row(
@@ -103,6 +98,11 @@ def recipe(bench: Bench, data: Input) -> None:
         bench.fsp(*test, cache=cache),
         EPISODES * bench.plain("test", data),
     )
+    return metatrain, plain, test, cache
+
+
+def recipe(bench: Bench, data: Input) -> None:
+    metatrain, plain, test, cache = ratios(bench, data)
     again = bench.fsp(*test, "--ways", 25 - data.ways, "--shots", 5, "--set", "test.views=1", cache=cache)
     row(f"A second test: {25 - data.ways} ways, 5 shots, no new views", again)
 
@@ -120,6 +120,14 @@ def recipe(bench: Bench, data: Input) -> None:
         bench.fsp(*test, "--shots", 5, "--episodes", episodes, *fewer, cache=bench.new()),
         episodes * bench.plain("test", data, "--shots", 5, "--views", 10),
     )
+
+    for tune, times in [("support-tail", 10), ("tail", 3)]:
+        cached = (
+            f"metatrain.{setting}"
+            for setting in (f"tune={tune}", "cached_views=1", "cached_images=1", "steps_per_epoch=10000")
+        )
+        timing = bench.steps(*metatrain, "--run", bench.new(), "--set", *cached, times=times)
+        row(f"Meta-training with the trunk cached, `{tune}`", timing, plain)
 
 
 def commands(bench: Bench, data: Input) -> None:
@@ -145,13 +153,6 @@ def commands(bench: Bench, data: Input) -> None:
 
 def pretrained_commands(bench: Bench, photos: Path) -> None:
     header("DINOv2-S, already downloaded: the photos")
-    for classes in (5, None):
-        support, queries = (
-            bench.subset(photos, part, classes) for part in (slice(5), slice(5, 7 if classes else 10))
-        )
-        counts = [len(list(each.glob("*/*"))) for each in (queries, support)]
-        timing = bench.fsp("predict", "--support", support, queries, cache=bench.new())
-        row("`fsp predict`, {} photos against {}".format(*counts), timing)
     for classes in (5, None):
         data = bench.subset(photos, slice(None), classes)
         tune = ("tune", "--data", data, "--shots", 2, *TUNE, "--run", bench.new(), "--set", "tune.seeds=1")
@@ -202,7 +203,7 @@ def benchmark(arguments: list[str] | None = None) -> None:
     add = parser.add_argument
     add("data", type=Path, help="CIFAR-100 as class folders")
     add("--photos", type=Path, help="class folders of 20 or more photos for each of 99 or more classes")
-    add("--parts", nargs="+", choices=PARTS, default=PARTS)
+    add("--parts", nargs="+", choices=PARTS, default=PARTS[1:], help="recipe includes ratios")
     add(
         "--steps",
         type=int,
@@ -222,7 +223,7 @@ def benchmark(arguments: list[str] | None = None) -> None:
     inputs += [Input("the photos", options.photos, "null", 20, 1)] * bool(options.photos)
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(options, Path(scratch))
-        for part in (recipe, commands):
+        for part in (ratios, recipe, commands):
             for data in inputs if part.__name__ in options.parts else ():
                 part(bench, data)
         if "commands" in options.parts and options.photos:

@@ -1,4 +1,4 @@
-"""The three checks that need a GPU. Each is sized for 10 minutes on an H100, and is untried on one."""
+"""The three checks that need a GPU. Each is sized for 10 minutes on an H100."""
 
 import argparse
 import subprocess
@@ -36,6 +36,8 @@ def accuracy(options: argparse.Namespace) -> int:
             for precision in ("bf16", "fp32")
             for shots in "15"
         ),
+        ["test", "--shots", "1", "--head", "prototype"],  # The paper's own heads.
+        ["test", "--shots", "5", "--head", "logistic"],
     ]
     for command in commands:
         print(f"$ fsp {' '.join(command)}", flush=True)

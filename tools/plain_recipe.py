@@ -88,10 +88,10 @@ def batches(targets: list[int], options: argparse.Namespace) -> Iterator[list[It
 
 def episode_loss(network: PlainNetwork, batch: Tensor, options: argparse.Namespace) -> Tensor:
     ways, examples = options.ways, options.shots * options.views
-    shown, asked = (
-        each.flatten(0, 1) for each in batch.unflatten(0, (ways, -1)).tensor_split([examples], dim=1)
+    support, query = (
+        part.flatten(0, 1) for part in batch.unflatten(0, (ways, -1)).tensor_split([examples], dim=1)
     )
-    support, query = network(shown, batch.new_ones(len(shown), TEXT_WIDTH)), F.normalize(network(asked))
+    support, query = network(support, batch.new_ones(len(support), TEXT_WIDTH)), F.normalize(network(query))
     if options.task == "test" and options.shots > 1:
         labels = torch.arange(ways).repeat_interleave(examples)
         logits = torch.from_numpy(

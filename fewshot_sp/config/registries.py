@@ -13,6 +13,7 @@ BACKBONES = Registry(
         "visformer-mini": "fewshot_sp.models.visformer:Visformer",
         "visformer-micro": "fewshot_sp.models.visformer:Visformer",
         "visformer-conv": "fewshot_sp.models.visformer:Visformer",
+        "visformer-conv-wide": "fewshot_sp.models.visformer:Visformer",
         "resnet-12": "fewshot_sp.models.convnets:ResNet12",
         "conv-4": "fewshot_sp.models.convnets:Conv4",
     },

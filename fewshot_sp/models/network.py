@@ -12,7 +12,6 @@ from episodes.errors import UserError
 from fewshot_sp.config.registries import BACKBONES
 from fewshot_sp.config.training import ModelSettings, PromptSettings
 from fewshot_sp.models.backbone import Backbone, Blueprint
-from fewshot_sp.models.pretrained import load_pretrained, rebuild
 from fewshot_sp.models.prompt import SemanticPrompt
 
 # What is read from an image: its pooled feature; that and the means of some middle layers, end to end;
@@ -25,6 +24,8 @@ def build_backbone(settings: ModelSettings, blueprint: Blueprint | None = None) 
     if settings.stem and not settings.backbone.startswith("visformer-"):
         raise UserError(f"model.stem is a Visformer's setting, and {settings.backbone} is none.")
     if settings.backbone not in BACKBONES:
+        from fewshot_sp.models.pretrained import load_pretrained, rebuild  # timm is slow to import.
+
         return rebuild(blueprint) if blueprint else load_pretrained(settings)
     return BACKBONES.subclass(settings.backbone, Backbone)(settings)
 

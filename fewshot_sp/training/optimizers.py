@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from timm.optim.muon import zeropower_via_newtonschulz
 from torch import Tensor, nn
 
-_NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)]  # Jordan et al. 2024
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. 2024
 
 
 def adamw(groups: Iterable[tuple[Iterable[nn.Parameter], float]], weight_decay: float) -> torch.optim.AdamW:
@@ -47,7 +46,21 @@ class Muon(torch.optim.Optimizer):
         torch._foreach_lerp_(velocities, gradients, 1 - momentum)
         ahead = torch.stack(torch._foreach_lerp(gradients, velocities, momentum))
         matrices = ahead.flatten(2)
-        updates = zeropower_via_newtonschulz(matrices, 5, _NEWTON_SCHULZ, dtype=self.dtype).float()
+        updates = _orthogonalised(matrices.to(self.dtype)).float()
         tallness = max(1, matrices.shape[1] / matrices.shape[2])
         torch._foreach_mul_(weights, 1 - lr * weight_decay)
         torch._foreach_sub_(weights, (updates * (lr * tallness**0.5)).reshape(ahead.shape).unbind())
+
+
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """(batch, rows, columns), with each singular value brought near 1 by five Newton-Schulz steps."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalised(matrices.mT.contiguous()).mT
+    linear, cubic, quintic = _NEWTON_SCHULZ
+    matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(5):
+        gram = matrices @ matrices.mT
+        matrices = matrices.baddbmm(
+            gram.baddbmm(gram, gram, beta=cubic, alpha=quintic), matrices, beta=linear
+        )
+    return matrices

@@ -13,11 +13,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from episodes.errors import UserError
-from fewshot_sp.config.training import ModelSettings
+from episodes.image_set import ImageSet
+from fewshot_sp.config.training import MetatrainSettings, ModelSettings
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.models import Network
 from fewshot_sp.runtime import Runtime
 from fewshot_sp.training import metatrain, pretrain
+from fewshot_sp.training.episode_draws import EpisodeDraws
 from fewshot_sp.training.replay import Replay
 from fewshot_sp.training.step import Step
 from fewshot_sp.training.trace import Trace
@@ -178,13 +180,31 @@ def test_an_episode_shares_one_trunk_pass_where_that_changes_nothing(training, p
     assert len(calls) == passes
 
 
-def test_the_fast_recipe_runs(cifar, clip_vectors, tmp_path):
-    settings = QUICK | {"data.path": cifar, "text.encoder": clip_vectors, "pretrain.batch_size": 8}
-    pretrain(tmp_path, config="cifar-fs-fast", settings=settings, max_steps=2, validate=False)
-    metatrain(
-        tmp_path,
-        settings={"metatrain.cached_images": 2, "metatrain.cached_views": 1},
-        max_steps=1,
-        validate=False,
-    )
-    assert evaluate(tmp_path, settings={"test.episodes": 2})["backbone"] == "visformer-mini"
+@pytest.mark.parametrize("config", ["cifar-fs-fast", "mini-imagenet-fast"])
+def test_a_fast_recipe_runs(config, cifar, clip_vectors, tmp_path):
+    """On fewer and smaller images, and the narrower network."""
+    settings = QUICK | {"data.dataset": "cifar-fs", "data.path": cifar, "text.encoder": clip_vectors}
+    settings |= {"pretrain.batch_size": 8, "model.backbone": "visformer-conv", "model.image_size": 32}
+    settings |= {"metatrain.queries": 1, "metatrain.cached_images": 2, "metatrain.cached_views": 1}
+    pretrain(tmp_path, config=config, settings=settings, max_steps=2, validate=False)
+    metatrain(tmp_path, max_steps=1, validate=False)
+    assert evaluate(tmp_path, settings={"test.episodes": 2})["accuracy"] > 0
+
+
+def test_episodes_are_of_distinct_classes_and_images_with_any_number_of_shots(cifar_fs):
+    base = cifar_fs.splits["train"]
+    images = ImageSet(base.store, {kept: rows[: 6 + len(kept.id) % 3] for kept, rows in base.by_class()})
+    settings = MetatrainSettings(episodes_per_step=200, ways=4, shots=2, max_shots=4, queries=2)
+    episodes, labels = EpisodeDraws(images, settings, torch.device("cpu"))([0])
+    classes = torch.from_numpy(images.labels)
+    assert (classes[episodes.support] == episodes.classes[..., None]).all()
+    assert torch.equal(classes[episodes.query], episodes.classes.gather(1, episodes.answers))
+    drawn = torch.cat([episodes.support.flatten(1), episodes.query], dim=1)
+    assert {len(indices.unique()) for indices in drawn} == {4 * 6}
+    assert {len(ways.unique()) for ways in episodes.classes} == {4}
+    assert len(drawn.unique()) > 0.99 * len(images)
+    assert {tuple(way) for way in labels.view(200, 4, 4)[:, 3].tolist()} == {
+        (3, 3, -1, -1),
+        (3, 3, 3, -1),
+        (3, 3, 3, 3),
+    }

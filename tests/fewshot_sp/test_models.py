@@ -10,9 +10,10 @@ from episodes.errors import UserError
 from episodes.names import ImageClass
 from fewshot_sp.config.resolution import resolve_config
 from fewshot_sp.config.training import ModelSettings, PromptSettings
-from fewshot_sp.methods.learner import Learner
+from fewshot_sp.methods.learner import load_learner
 from fewshot_sp.models import Network
-from fewshot_sp.models.visformer import VARIANTS
+from fewshot_sp.models.visformer import VARIANTS, _attend
+from fewshot_sp.runs.weights import find_weights
 
 PARITY = [
     "plain",
@@ -41,7 +42,9 @@ def imported(tmp_path, clip_vectors):
     def load(state, **prompt):
         torch.save({"epoch": 1, "state_dict": state}, tmp_path / "authors.pth")
         config = resolve_config("cifar-fs", {"prompt": prompt, "text.encoder": clip_vectors})
-        return Learner.from_authors(tmp_path / "authors.pth", config, "cifar-fs", [ImageClass("bed", "bed")])
+        return load_learner(
+            find_weights(tmp_path / "authors.pth", "cifar-fs"), config, [ImageClass("bed", "bed")]
+        )
 
     return load
 
@@ -89,19 +92,8 @@ def test_a_checkpoint_cannot_run_code(imported, tmp_path):
 
 def test_checkpoints_test_and_train_through_init(checkpoints, fsp, cifar, clip_vectors, tmp_path):
     torch.save({"state_dict": checkpoints[3]}, tmp_path / "authors.pth")
-    common = [
-        "--init",
-        tmp_path / "authors.pth",
-        "--config",
-        "cifar-fs",
-        "--data",
-        cifar,
-        "--queries",
-        1,
-        "--ways",
-        2,
-    ]
-    common += ["--text-encoder", clip_vectors]
+    common = ["--init", tmp_path / "authors.pth", "--config", "cifar-fs", "--data", cifar]
+    common += ["--queries", 1, "--ways", 2, "--text-encoder", clip_vectors]
     assert fsp("test", *common, "--episodes", 2)["names"] == "true"
     assert "trained or selected" in fsp("test", *common, "--dataset", "fc100", "--ways", 9, fails=True)
     assert (
@@ -135,3 +127,41 @@ def test_every_prompt_weight_learns(projector, layers):
 def test_an_unknown_layer_lists_the_choices():
     with pytest.raises(UserError, match="2.0, 2.1, 2.2, 2.3, 3.0, 3.1, 3.2, 3.3"):
         Network(ModelSettings(), PromptSettings(layer="1.0"))
+
+
+@pytest.mark.parametrize(("size", "stem"), [(33, "fine"), (34, "strided"), (84, "strided")])
+def test_the_convolutional_visformer_takes_any_size(size, stem):
+    network = Network(ModelSettings(backbone="visformer-conv", image_size=size, stem=stem))
+    patches = network(torch.randn(2, 3, size, size), readout="patches")
+    assert patches.shape == (2, network.backbone.patches, network.width)
+
+
+def test_attention_is_the_same_with_and_without_gradients():
+    tokens = torch.randn(3, 2, 4, 17, 32).bfloat16()
+    torch.testing.assert_close(_attend(*tokens.clone().requires_grad_()), _attend(*tokens), atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("has_text", [False, True])
+def test_a_mirrored_feature_is_the_mean_of_both_sides_outside_training(has_text):
+    network = Network(ModelSettings(backbone="visformer-conv", mirror=True)).eval()
+    network.add_prompt(8)
+    plain, images, text = (
+        network.unmirrored(),
+        torch.randn(3, 3, 32, 32),
+        torch.randn(3, 8) if has_text else None,
+    )
+    torch.testing.assert_close(network(images, text), (plain(images, text) + plain(images.flip(3), text)) / 2)
+    assert torch.equal(network(images, text, "patches"), plain(images, text, "patches"))
+    assert torch.equal(network.train()(images, text), plain.train()(images, text))
+
+
+def test_batch_norm_can_be_kept_from_channels_last():
+    network, layouts = Network(ModelSettings(backbone="visformer-micro")), []
+    images = torch.randn(3, 3, 32, 32).contiguous(memory_format=torch.channels_last)
+    before = network(images)
+    network.avoid_channels_last()
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.register_forward_hook(lambda _, inputs, output: layouts.append(inputs[0].is_contiguous()))
+    torch.testing.assert_close(network(images), before, atol=1e-4, rtol=0)
+    assert set(layouts) == {True}

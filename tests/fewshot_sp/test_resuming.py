@@ -47,6 +47,7 @@ def test_metatraining_resumes_to_the_same_weights(metatrain_cifar, prompted, tmp
 
 def test_a_run_killed_at_random_moments_ends_with_the_same_weights(cifar, clip_vectors, tmp_path):
     settings = QUICK | {"data.path": cifar, "text.encoder": clip_vectors, "pretrain.epochs": 3}
+    settings |= {"model.stem": "strided", "pretrain.average": 0.2, "validation.align": False}
     context = multiprocessing.get_context("forkserver")  # So that each life does not import torch again.
     context.set_forkserver_preload(["fewshot_sp.training", "fewshot_sp.evaluation", "torch._dynamo"])
 
@@ -84,6 +85,19 @@ def test_random_layers_resume_where_they_were(pretrain_cifar, tmp_path, monkeypa
     assert not changed(weights(tmp_path / "whole", "pretrain"), weights(tmp_path / "parts", "pretrain"))
 
 
+def test_the_kept_weights_are_the_average_and_it_resumes(pretrain_cifar, tmp_path):
+    def trained(run, average, steps):
+        settings = {"pretrain.average": average, "pretrain.batch_size": 8}
+        pretrain_cifar(tmp_path / run, settings, max_steps=steps, validate=False)
+        return weights(tmp_path / run, "pretrain")
+
+    plain = [trained("plain", 0, steps) for steps in (1, 2, 3)]
+    trained("averaged", 0.5, 2)
+    for key, value in trained("averaged", 0.5, 3).items():
+        if value.is_floating_point():
+            torch.testing.assert_close(value, sum(state[key] for state in plain) / 3)
+
+
 def test_epochs_that_are_trained_again_are_logged_once(pretrain_cifar, tmp_path):
     settings, checkpoint = (
         {"pretrain.batch_size": 256, "pretrain.epochs": 3},
@@ -95,7 +109,7 @@ def test_epochs_that_are_trained_again_are_logged_once(pretrain_cifar, tmp_path)
     checkpoint.write_bytes(early)
     pretrain(tmp_path, validate=False)
     events = EventAccumulator(str(tmp_path / "pretrain/tensorboard")).Reload()
-    assert [each.step for each in events.Scalars("loss")] == [2, 4, 6]
+    assert [event.step for event in events.Scalars("loss")] == [2, 4, 6]
 
 
 @pytest.mark.parametrize(

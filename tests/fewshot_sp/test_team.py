@@ -45,35 +45,31 @@ def members(out):
 @pytest.mark.parametrize("name", workers.OBJECTIVES)
 def test_two_processes_give_one_processs_gradients(members, prompted, name):
     alone = workers.gradients(workers.objective_of(prompted, name))
-    assert max(each.abs().max() for each in alone.values()) > 1e-2
+    assert max(gradient.abs().max() for gradient in alone.values()) > 1e-2
     for member in members:
         torch.testing.assert_close(member[name], alone, rtol=1e-3, atol=1e-5)
 
 
 def test_two_processes_give_one_processs_test_result(members, out, prompted):
     alone = evaluate(prompted, settings={"test.shots": 2, "test.views": 2}, device="cpu", per_episode=True)
-    assert [each["test"]["episode_accuracies"] for each in members] == [alone["episode_accuracies"]] * 2
+    assert [member["test"]["episode_accuracies"] for member in members] == [alone["episode_accuracies"]] * 2
     assert len(list((out / "copy/metatrain/results").iterdir())) == 1
 
 
 def test_a_signal_to_one_stops_both_and_they_resume(members, out):
-    assert [each["stopped at"] for each in members] == [3, 3]
+    assert [member["stopped at"] for member in members] == [3, 3]
     assert not changed(weights(out / "parts", "pretrain"), weights(out / "whole", "pretrain"))
 
 
 def test_one_process_writes_and_all_report_the_same(members, out):
     assert members[0]["summaries"] == members[1]["summaries"]
-    assert [each["steps"] for each in members[0]["summaries"]] == [
-        32,
-        32,
-        6,
-    ]  # As alone: the batch is global.
+    assert [summary["steps"] for summary in members[0]["summaries"]] == [32, 32, 6]  # The batch is global.
     assert len(list((out / "whole/pretrain/tensorboard").iterdir())) == 1
 
 
 def test_every_process_learns_of_a_mistake(members, out):
-    assert all("pretrain.epochs was 2, not 9" in each["other settings"] for each in members)
-    assert all("different settings" in each["other seeds"] for each in members)
+    assert all("pretrain.epochs was 2, not 9" in member["other settings"] for member in members)
+    assert all("different settings" in member["other seeds"] for member in members)
     assert not (out / "new").exists()
 
 

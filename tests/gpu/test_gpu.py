@@ -18,6 +18,7 @@ from episodes.settings import Augmentation, DataSettings, Preprocessing
 from fewshot_sp.cli import main
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.training import metatrain, pretrain
+from fewshot_sp.training.step import Step
 
 DEVICE = os.environ.get("FSP_TEST_DEVICE", "cuda")
 pytestmark = pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available(), reason="there is no GPU")
@@ -38,7 +39,7 @@ def shapes():
 def run(shapes, tmp_path_factory):
     """Trained on the device, with bags of words for text."""
     folder = tmp_path_factory.mktemp("gpu")
-    names = [each.name for each in shapes.classes]
+    names = [image_class.name for image_class in shapes.classes]
     words = sorted({word for name in names for word in name.split()})
     bags = [[float(word in name.split()) for word in words] for name in names]
     np.savez(folder / "text.npz", names=names, features=bags)
@@ -79,18 +80,39 @@ def test_gradients_agree_with_the_cpu(run, name, compiled):
     if compiled:
         torch.compiler.reset()
         objective.network_pass = objective.runtime.compiled(objective.network_pass)
-    workers.gradients(objective)  # A CUDA graph is recorded on the second call, and replayed after it.
     found, expected = (
-        torch.cat([each.flatten() for each in workers.gradients(one).values()])
+        torch.cat([gradient.flatten() for gradient in workers.gradients(one).values()])
         for one in (objective, workers.objective_of(run, name))
     )
     assert (found - expected).norm() < 0.02 * expected.norm()
 
 
+@cuda_only
+@pytest.mark.parametrize("name", workers.OBJECTIVES)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_replayed_step_trains_as_an_eager_one_does(run, name, compiled):
+    replayed, eager = (Step(workers.objective_of(run, name, DEVICE)) for _ in range(2))
+    eager.replay = None
+    torch.compiler.reset()
+    replayed.objective.speed_up(compiled)
+    found, expected = ([step(number).item() for number in range(10)] for step in (replayed, eager))
+    assert replayed.replay.captured
+    assert found == pytest.approx(expected, rel=0.05)
+
+
+@cuda_only
+def test_a_failed_capture_goes_on_eagerly(run, caplog):
+    step = Step(workers.objective_of(run, "pretrain", DEVICE))
+    step.objective.register_forward_pre_hook(lambda *_: torch.cuda.synchronize())  # No trace sees this.
+    assert np.isfinite([step(number).item() for number in range(10)]).all()
+    assert "could not be captured" in caplog.text
+    assert torch.rand(2, device=DEVICE).isfinite().all()
+
+
 def test_the_published_recipe_compiles_trains_and_resumes(run, tmp_path):
     settings = QUICK | {"data.dataset": "shapes", "model.image_size": 64, "compile": True}
     settings |= {"text.encoder": run.parent / "text.npz", "validation.images_per_class": 10}
-    for steps in (4, 8):
+    for steps in (8, 16):
         assert (
             pretrain(tmp_path, config="cifar-fs", settings=settings, device=DEVICE, max_steps=steps)["steps"]
             == steps
