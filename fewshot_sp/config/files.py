@@ -97,7 +97,12 @@ def read_config(name: str | Path, children: tuple[Path, ...] = ()) -> Flat:
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold `key: value` settings.")
     parent = content.pop("extends", None)
-    settings = absolute_paths(flatten(content), path.parent)
+    # A section whose lines are all commented out changes nothing.
+    sections = {key.rpartition(".")[0] for key in to_flat(Config())}
+    given = {
+        key: value for key, value in flatten(content).items() if value is not None or key not in sections
+    }
+    settings = absolute_paths(given, path.parent)
     return (read_config(str(parent), (*children, path)) if parent else {}) | settings
 
 

@@ -87,7 +87,7 @@ def updated(config: Config, settings: Flat) -> Config:
 def allowed_plugins(given: Flat) -> set[str]:
     """The plug-ins that the user named. Those under `allow` are imported, which may register models."""
     listed = given.get("allow") or []
-    names = [listed] if isinstance(listed, str) else list(listed)
+    names = [listed] if isinstance(listed, str) else list(map(str, listed))
     for name in names:
         import_plugin("plug-in", name)
     return {*names, *(value for value in given.values() if is_plugin(value))}

@@ -120,6 +120,8 @@ def image_maps(
         raise UserError(f'There is no map "{map}". Choose from {", ".join(MAPS)}.')
     network, text = learner.network, learner.class_vectors(classes)
     if text is None or network.prompt is None:
-        raise UserError("Attention maps need a model that has a prompt. Run `fsp metatrain` first.")
+        raise UserError(
+            "Attention maps need a prompt. Train one with `fsp metatrain --method semantic-prompt`."
+        )
     pixels = torch.stack([centre_crop(image, network.preprocessing) for image in images]).to(text.device)
     return MAPS[map](network, normalised(pixels, network.preprocessing), text).cpu()

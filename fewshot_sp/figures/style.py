@@ -1,6 +1,7 @@
 """The look that every figure shares, and saving one."""
 
 import functools
+import re
 import textwrap
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -35,6 +36,7 @@ _STYLE: Any = {
     "legend.frameon": False,
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
 }
+_BREAKS = re.compile(r"(\s+|(?<=[_/-])(?![_/-]))")  # Labels join their words with these too.
 _MAKER = "fewshot-sp figure"
 
 
@@ -86,7 +88,9 @@ def caption(image_class: ImageClass) -> str:
 def wrapped(text: str, width: int, lines: int | None = None) -> str:
     """In lines of `width` Latin letters. Nothing is cut unless `lines` says so, or two labels could merge."""
     width = max(1, width * len(text) // max(1, letters(text)))
-    return textwrap.fill(text, width, max_lines=lines, placeholder="…")
+    wrapper = textwrap.TextWrapper(width, max_lines=lines, placeholder="…")
+    wrapper.wordsep_re = _BREAKS
+    return wrapper.fill(text)
 
 
 def letters(text: str) -> int:

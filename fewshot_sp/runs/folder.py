@@ -77,7 +77,8 @@ class Stage:
     @property
     def started(self) -> bool:
         """Weights without their record are a damaged stage, which reading the record reports."""
-        return any(file.is_file() for file in (self.path / "record.json", self.weights, self.checkpoint))
+        files = (self.path / "record.json", self.weights, self.checkpoint, self.summary)
+        return any(file.is_file() for file in files)
 
     @property
     def finished(self) -> bool:

@@ -103,13 +103,15 @@ def find_weights(
     """The one answer, for every command.
 
     Args:
-        name: A run, a stage's folder or a checkpoint file. None means the backbone's own weights.
+        name: A run, a stage's folder or weights, or a checkpoint file. None means the backbone's own weights.
         config, settings: What the user gave beside it. They tell what a checkpoint was trained on.
         first_stage: A run means its first stage, as `--init` has it, and not its last.
     """
     if name is None:
         return Weights()
     path = Path(name).expanduser()
+    if path == Stage(path.parent).weights and Run(path.absolute().parents[1]).exists:
+        path = path.absolute().parent
     if path.is_file():
         named = read_config(config) if config else flatten(settings or {})
         return Weights(checkpoint=path, benchmark=_benchmark(path, named.get("data.dataset"), bool(config)))

@@ -70,3 +70,8 @@ def test_what_data_options_mean_beside_a_recorded_run():
 
 def test_another_encoder_forgets_the_old_ones_model():
     assert resolve_config("shapes", {"text.encoder": "clip"}).text.model is None
+
+
+def test_a_section_that_is_commented_out_changes_nothing(tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: shapes\ntext:\n  # encoder: clip\npretrain:\n  augment:\n")
+    assert resolve_config(tmp_path / "mine.yaml") == resolve_config("shapes")

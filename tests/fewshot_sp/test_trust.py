@@ -215,3 +215,7 @@ def test_a_damaged_stage_can_be_trained_again(interrupted, clip_vectors, tmp_pat
     assert "--overwrite" in fsp(*training, fails=True)
     fsp(*training, "--overwrite")
     assert fsp("test", "--run", run)["names"] == "true"
+
+
+def test_a_stages_weights_file_means_that_stage(prompted):
+    assert evaluate(prompted / "metatrain/weights.safetensors") == evaluate(prompted)
