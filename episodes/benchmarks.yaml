@@ -132,3 +132,86 @@ tiered-imagenet:
       n07753592, n07754684, n07760859, n07768694, n07802026, n07831146, n07836838, n07860988, n07873807,
       n07875152, n07880968, n07892512, n07920052, n07930864, n07932039, n09193705, n09246464, n09256479,
       n09288635, n09332890, n09399592, n09421951, n09428293, n09468604, n09472597]
+
+# Lake et al. 2015, as split by Vinyals et al. 2016. Each alphabet has the first and last of its characters.
+omniglot:
+  images: {train: 82240, val: 13760, test: 33840}
+  alphabets:
+    train: {
+      Alphabet_of_the_Magi: [1, 20], Angelic: [1, 20], Anglo-Saxon_Futhorc: [1, 29], Arcadian: [1, 26],
+      Asomtavruli_(Georgian): [1, 40], Atemayar_Qelisayer: [1, 26], Atlantean: [1, 26], Aurek-Besh: [1, 26],
+      Avesta: [1, 26], Balinese: [1, 24], Blackfoot_(Canadian_Aboriginal_Syllabics): [1, 14],
+      Braille: [1, 26], Burmese_(Myanmar): [1, 34], Cyrillic: [1, 33], Futurama: [1, 26], Ge_ez: [1, 26],
+      Glagolitic: [1, 45], Grantha: [1, 43], Greek: [1, 24], Gujarati: [1, 48], Gurmukhi: [1, 41],
+      Inuktitut_(Canadian_Aboriginal_Syllabics): [1, 16], Japanese_(hiragana): [1, 52],
+      Japanese_(katakana): [1, 47], Korean: [1, 40], Latin: [1, 26], Malay_(Jawi_-_Arabic): [1, 40],
+      N_Ko: [1, 33], Ojibwe_(Canadian_Aboriginal_Syllabics): [1, 14], Sanskrit: [1, 42],
+      Syriac_(Estrangelo): [1, 23], Tagalog: [1, 17], Tifinagh: [1, 55],
+    }
+    val: {
+      Armenian: [1, 41], Bengali: [1, 46], Early_Aramaic: [1, 22], Hebrew: [1, 22],
+      Mkhedruli_(Georgian): [1, 41],
+    }
+    test: {
+      Gurmukhi: [42, 45], Kannada: [1, 41], Keble: [1, 26], Malayalam: [1, 47], Manipuri: [1, 40],
+      Mongolian: [1, 30], Old_Church_Slavonic_(Cyrillic): [1, 45], Oriya: [1, 46], Sylheti: [1, 28],
+      Syriac_(Serto): [1, 23], Tengwar: [1, 25], Tibetan: [1, 42], ULOG: [1, 26],
+    }
+
+# Wah et al. 2011, as split by Chen et al. 2019
+cub:
+  images: {train: 5885, val: 2950, test: 2953}
+  classes:
+    train: [
+      001.Black_footed_Albatross, 003.Sooty_Albatross, 005.Crested_Auklet, 007.Parakeet_Auklet,
+      009.Brewer_Blackbird, 011.Rusty_Blackbird, 013.Bobolink, 015.Lazuli_Bunting, 017.Cardinal,
+      019.Gray_Catbird, 021.Eastern_Towhee, 023.Brandt_Cormorant, 025.Pelagic_Cormorant, 027.Shiny_Cowbird,
+      029.American_Crow, 031.Black_billed_Cuckoo, 033.Yellow_billed_Cuckoo, 035.Purple_Finch,
+      037.Acadian_Flycatcher, 039.Least_Flycatcher, 041.Scissor_tailed_Flycatcher,
+      043.Yellow_bellied_Flycatcher, 045.Northern_Fulmar, 047.American_Goldfinch, 049.Boat_tailed_Grackle,
+      051.Horned_Grebe, 053.Western_Grebe, 055.Evening_Grosbeak, 057.Rose_breasted_Grosbeak,
+      059.California_Gull, 061.Heermann_Gull, 063.Ivory_Gull, 065.Slaty_backed_Gull, 067.Anna_Hummingbird,
+      069.Rufous_Hummingbird, 071.Long_tailed_Jaeger, 073.Blue_Jay, 075.Green_Jay, 077.Tropical_Kingbird,
+      079.Belted_Kingfisher, 081.Pied_Kingfisher, 083.White_breasted_Kingfisher, 085.Horned_Lark,
+      087.Mallard, 089.Hooded_Merganser, 091.Mockingbird, 093.Clark_Nutcracker, 095.Baltimore_Oriole,
+      097.Orchard_Oriole, 099.Ovenbird, 101.White_Pelican, 103.Sayornis, 105.Whip_poor_Will,
+      107.Common_Raven, 109.American_Redstart, 111.Loggerhead_Shrike, 113.Baird_Sparrow, 115.Brewer_Sparrow,
+      117.Clay_colored_Sparrow, 119.Field_Sparrow, 121.Grasshopper_Sparrow, 123.Henslow_Sparrow,
+      125.Lincoln_Sparrow, 127.Savannah_Sparrow, 129.Song_Sparrow, 131.Vesper_Sparrow,
+      133.White_throated_Sparrow, 135.Bank_Swallow, 137.Cliff_Swallow, 139.Scarlet_Tanager, 141.Artic_Tern,
+      143.Caspian_Tern, 145.Elegant_Tern, 147.Least_Tern, 149.Brown_Thrasher, 151.Black_capped_Vireo,
+      153.Philadelphia_Vireo, 155.Warbling_Vireo, 157.Yellow_throated_Vireo, 159.Black_and_white_Warbler,
+      161.Blue_winged_Warbler, 163.Cape_May_Warbler, 165.Chestnut_sided_Warbler, 167.Hooded_Warbler,
+      169.Magnolia_Warbler, 171.Myrtle_Warbler, 173.Orange_crowned_Warbler, 175.Pine_Warbler,
+      177.Prothonotary_Warbler, 179.Tennessee_Warbler, 181.Worm_eating_Warbler, 183.Northern_Waterthrush,
+      185.Bohemian_Waxwing, 187.American_Three_toed_Woodpecker, 189.Red_bellied_Woodpecker,
+      191.Red_headed_Woodpecker, 193.Bewick_Wren, 195.Carolina_Wren, 197.Marsh_Wren, 199.Winter_Wren,
+    ]
+    val: [
+      002.Laysan_Albatross, 006.Least_Auklet, 010.Red_winged_Blackbird, 014.Indigo_Bunting,
+      018.Spotted_Catbird, 022.Chuck_will_Widow, 026.Bronzed_Cowbird, 030.Fish_Crow,
+      034.Gray_crowned_Rosy_Finch, 038.Great_Crested_Flycatcher, 042.Vermilion_Flycatcher, 046.Gadwall,
+      050.Eared_Grebe, 054.Blue_Grosbeak, 058.Pigeon_Guillemot, 062.Herring_Gull, 066.Western_Gull,
+      070.Green_Violetear, 074.Florida_Jay, 078.Gray_Kingbird, 082.Ringed_Kingfisher, 086.Pacific_Loon,
+      090.Red_breasted_Merganser, 094.White_breasted_Nuthatch, 098.Scott_Oriole, 102.Western_Wood_Pewee,
+      106.Horned_Puffin, 110.Geococcyx, 114.Black_throated_Sparrow, 118.House_Sparrow, 122.Harris_Sparrow,
+      126.Nelson_Sharp_tailed_Sparrow, 130.Tree_Sparrow, 134.Cape_Glossy_Starling, 138.Tree_Swallow,
+      142.Black_Tern, 146.Forsters_Tern, 150.Sage_Thrasher, 154.Red_eyed_Vireo, 158.Bay_breasted_Warbler,
+      162.Canada_Warbler, 166.Golden_winged_Warbler, 170.Mourning_Warbler, 174.Palm_Warbler,
+      178.Swainson_Warbler, 182.Yellow_Warbler, 186.Cedar_Waxwing, 190.Red_cockaded_Woodpecker,
+      194.Cactus_Wren, 198.Rock_Wren,
+    ]
+    test: [
+      004.Groove_billed_Ani, 008.Rhinoceros_Auklet, 012.Yellow_headed_Blackbird, 016.Painted_Bunting,
+      020.Yellow_breasted_Chat, 024.Red_faced_Cormorant, 028.Brown_Creeper, 032.Mangrove_Cuckoo,
+      036.Northern_Flicker, 040.Olive_sided_Flycatcher, 044.Frigatebird, 048.European_Goldfinch,
+      052.Pied_billed_Grebe, 056.Pine_Grosbeak, 060.Glaucous_winged_Gull, 064.Ring_billed_Gull,
+      068.Ruby_throated_Hummingbird, 072.Pomarine_Jaeger, 076.Dark_eyed_Junco, 080.Green_Kingfisher,
+      084.Red_legged_Kittiwake, 088.Western_Meadowlark, 092.Nighthawk, 096.Hooded_Oriole, 100.Brown_Pelican,
+      104.American_Pipit, 108.White_necked_Raven, 112.Great_Grey_Shrike, 116.Chipping_Sparrow,
+      120.Fox_Sparrow, 124.Le_Conte_Sparrow, 128.Seaside_Sparrow, 132.White_crowned_Sparrow,
+      136.Barn_Swallow, 140.Summer_Tanager, 144.Common_Tern, 148.Green_tailed_Towhee, 152.Blue_headed_Vireo,
+      156.White_eyed_Vireo, 160.Black_throated_Blue_Warbler, 164.Cerulean_Warbler, 168.Kentucky_Warbler,
+      172.Nashville_Warbler, 176.Prairie_Warbler, 180.Wilson_Warbler, 184.Louisiana_Waterthrush,
+      188.Pileated_Woodpecker, 192.Downy_Woodpecker, 196.House_Wren, 200.Common_Yellowthroat,
+    ]

@@ -220,7 +220,7 @@ def _class_ids(store: ImageStore, benchmark: Benchmark | None) -> tuple[dict[str
 def _is_official(benchmark: Benchmark, split: ClassSplit, rows: Mapping[str, list[int]]) -> bool:
     def is_whole(name: Split) -> bool:
         counts = [len(rows[id]) for id in split[name]]
-        balanced = benchmark.name == "tiered-imagenet" or len(set(counts)) == 1
+        balanced = benchmark.name in ("tiered-imagenet", "cub") or len(set(counts)) == 1
         same_classes = set(split[name]) == set(benchmark.classes[name])
         return same_classes and sum(counts) == benchmark.images[name] and balanced
 

@@ -1,7 +1,7 @@
 """Episodes as tensors of indices."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,12 +19,25 @@ class Episodes:
     support: Tensor  # (episodes, ways, shots): indices of images
     query: Tensor  # (episodes, ways × queries): indices of images
     answers: Tensor  # (episodes, ways × queries): the way that each query belongs to
+    shots: Tensor | None = None  # (episodes, ways): where they vary, the rest of a way's support is padding
 
     def __len__(self) -> int:
         return len(self.classes)
 
     def __getitem__(self, part: slice) -> "Episodes":
-        return Episodes(self.classes[part], self.support[part], self.query[part], self.answers[part])
+        return Episodes(**{name: tensor[part] for name, tensor in self.tensors().items()})
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
+
+    @property
+    def labels(self) -> Tensor:
+        """(episodes, ways × shots): the way of each support image, or −1 for padding."""
+        _, ways, most = self.support.shape
+        labels = torch.arange(ways)[:, None].expand_as(self.support)
+        return (
+            labels if self.shots is None else labels.where(torch.arange(most) < self.shots[..., None], -1)
+        ).flatten(1)
 
 
 def sample_episodes(
@@ -59,6 +72,26 @@ def episode_batches(
     return (sample(min(size, count - start)) for start in range(0, count, size))
 
 
+def variable_batches(
+    images: ImageSet,
+    ways: range,
+    shots: range,
+    queries: int,
+    count: int,
+    seed: int,
+    imbalance: float | None = None,
+    size: int | None = None,
+) -> Iterator[Episodes]:
+    """As `episode_batches`. Every number of `ways` is equally common, and each class draws its `shots`."""
+    for place, number in enumerate(ways):
+        share, random = len(range(place, count, len(ways))), np.random.RandomState([seed, number, 1])
+        for part in episode_batches(
+            images, number, shots[-1], queries, share, [seed, number, 0], imbalance, size
+        ):
+            drawn = shots.start + (random.random_sample(part.classes.shape) * len(shots)).astype(np.int64)
+            yield replace(part, shots=torch.from_numpy(drawn))
+
+
 def _sampler(
     images: ImageSet, ways: int, shots: int, queries: int, seed: int | Sequence[int], imbalance: float | None
 ) -> Callable[[int], Episodes]:
@@ -71,15 +104,16 @@ def _sampler(
         )
 
     random = np.random.RandomState(seed)  # Unlike Generator's, its stream is the same in every NumPy.
-    members = np.split(np.arange(images.counts.sum()), np.cumsum(images.counts)[:-1])
+    ends = np.cumsum(images.counts)
+    starts = ends - images.counts
 
     def sample(count: int) -> Episodes:
         classes = np.empty((count, ways), np.int64)
         support = np.empty((count, ways, shots), np.int64)
         query, answers = np.empty((2, count, ways * queries), np.int64)
         for episode in range(count):
-            classes[episode] = chosen = random.permutation(len(members))[:ways]
-            orders = [members[label].copy() for label in chosen.tolist()]
+            classes[episode] = chosen = random.permutation(len(ends))[:ways]
+            orders = [np.arange(starts[label], ends[label]) for label in chosen.tolist()]
             for order in orders:
                 random.shuffle(order)
             shares = [queries] * ways

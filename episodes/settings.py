@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
-DatasetName = Literal["mini-imagenet", "tiered-imagenet", "cifar-fs", "fc100", "shapes"]
+DatasetName = Literal["mini-imagenet", "tiered-imagenet", "cifar-fs", "fc100", "omniglot", "cub", "shapes"]
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]

@@ -24,6 +24,7 @@ LAYOUTS = Registry(
         "mini-imagenet": "episodes.sources.pickles:mini_imagenet",
         "tiered-imagenet": "episodes.sources.pickles:tiered_imagenet",
         "ilsvrc": "episodes.sources.ilsvrc:ilsvrc",
+        "omniglot": "episodes.sources.omniglot:omniglot",
         "parquet": "episodes.sources.parquet:parquet",
         "coop": "episodes.sources.lists:coop",
         "aircraft": "episodes.sources.lists:aircraft",
@@ -34,7 +35,7 @@ LAYOUTS = Registry(
     },
 )
 # These look through wrapping folders themselves, since a list may lie outside the wrapper.
-_WHOLE_TREE = ("table", "split-lists", "cub", "folders")
+_WHOLE_TREE = ("omniglot", "table", "split-lists", "cub", "folders")
 
 # Where torchvision, learn2learn and Kaggle put a benchmark below the folder that users name.
 _INNER_FOLDERS = {

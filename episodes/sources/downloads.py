@@ -11,9 +11,15 @@ _IMAGENET_LAYOUTS = {
     "learn2learn's mini-imagenet-cache-*.pkl, MetaOptNet's miniImageNet_category_split_*.pickle",
     "tiered-imagenet": "learn2learn's tiered-imagenet/*.pkl",
 }
+_PUBLISHED_AS = {
+    "omniglot": "images_background.zip and images_evaluation.zip from github.com/brendenlake/omniglot",
+    "cub": "Caltech's CUB_200_2011.tgz",
+}
 
 
 def download(benchmark: Benchmark) -> Path:
+    if files := _PUBLISHED_AS.get(benchmark.name):
+        raise UserError(f"Put {files} in a folder, packed or not, and pass it as --data PATH.")
     if benchmark.name not in CIFAR_BENCHMARKS:
         raise UserError(
             f"ImageNet's terms do not let {benchmark.name} be downloaded for you. Obtain ILSVRC-2012's "

@@ -2,14 +2,21 @@
 
 import argparse
 import functools
-from typing import Any
+import itertools
+import re
+from typing import Any, get_args
 
+from episodes.errors import UserError
+from episodes.settings import DatasetName
 from episodes.sources import LAYOUTS
 from fewshot_sp import __version__
 from fewshot_sp.config.registries import BACKBONES, HEADS, METHODS, PHOTO_BACKBONE, TEXT_SOURCES
+from fewshot_sp.config.schema import span_settings
 from fewshot_sp.config.text import TUNING_METHODS
 
 Parser = argparse.ArgumentParser
+
+_LETTERS = {"ways": "N", "shots": "K", "queries": "Q"}
 
 
 def build_parser() -> Parser:
@@ -89,7 +96,7 @@ def _images(parser: Parser) -> None:
         "--dataset",
         dest="data.dataset",
         metavar="NAME",
-        help="mini-imagenet, tiered-imagenet, cifar-fs, fc100, shapes",
+        help=", ".join(get_args(DatasetName)),
     )
     add(
         "--data",
@@ -129,19 +136,36 @@ def _text(parser: Parser) -> None:
     add("--text-model", dest="text.model", metavar="ID|PATH", help="the encoder's hub id or local path")
 
 
-def _ways(parser: Parser, section: str) -> None:
-    parser.add_argument("--ways", dest=f"{section}.ways", type=int, metavar="N", help="classes in an episode")
+class _Span(argparse.Action):
+    """A number, or a range such as 5-20, which sets the least and the most."""
+
+    def __call__(self, parser: Parser, namespace: Any, span: Any, option: str | None = None) -> None:
+        section, name = self.dest.split(".")
+        try:
+            vars(namespace).update(span_settings(section, name, span))
+        except UserError as error:
+            parser.error(str(error))
+
+
+class _Columns(argparse.Action):
+    """Counts of shots. What follows them is a run."""
+
+    def __call__(self, parser: Parser, namespace: Any, words: Any, option: str | None = None) -> None:
+        count = 1 + len(list(itertools.takewhile(re.compile("[0-9-]+").fullmatch, words[1:])))
+        vars(namespace).update(shots=words[:count], runs=[*getattr(namespace, "runs", []), *words[count:]])
+
+
+def _size(parser: Parser, key: str, about: str, varies: bool = False) -> None:
+    name = key.partition(".")[2]
+    kind: dict[str, Any] = {"action": _Span} if varies else {"type": int}
+    about += ", or a range such as 5-10" * varies
+    parser.add_argument(f"--{name}", dest=key, metavar=_LETTERS[name], help=about, **kind)
 
 
 def _episode_shape(parser: Parser, section: str) -> None:
-    _ways(parser, section)
-    _examples(parser, section)
-
-
-def _examples(parser: Parser, section: str) -> None:
-    add = parser.add_argument
-    add("--shots", dest=f"{section}.shots", type=int, metavar="K", help="support images a class")
-    add("--queries", dest=f"{section}.queries", type=int, metavar="Q", help="queries a class")
+    _size(parser, f"{section}.ways", "classes in an episode")
+    _size(parser, f"{section}.shots", "support images a class", varies=section == "metatrain")
+    _size(parser, f"{section}.queries", "queries a class")
 
 
 def _training(parser: Parser) -> None:
@@ -158,7 +182,7 @@ def _limits(parser: Parser) -> None:
 
 
 def _test(parser: Parser) -> None:
-    _protocol(parser)
+    _protocol(parser, varies=True)
     _config(parser)
     _model(parser)
     _method(parser)
@@ -169,9 +193,9 @@ def _test(parser: Parser) -> None:
     add("--features-from", metavar="FILE.npz", help="use these features")
 
 
-def _unseen_classes(parser: Parser) -> None:
+def _unseen_classes(parser: Parser, varies: bool = False) -> None:
     _images(parser)
-    _ways(parser, "test")
+    _size(parser, "test.ways", "classes in an episode", varies)
     add = parser.add_argument
     add("--split", dest="test.split", choices=["val", "test"], help="which classes (default: test)")
     add(
@@ -182,10 +206,14 @@ def _unseen_classes(parser: Parser) -> None:
     )
 
 
-def _protocol(parser: Parser) -> None:
-    _unseen_classes(parser)
-    _examples(parser, "test")
+def _protocol(parser: Parser, varies: bool = False, has_columns: bool = False) -> None:
+    _unseen_classes(parser, varies)
     add = parser.add_argument
+    if has_columns:
+        add("--shots", nargs="+", action=_Columns, metavar="K", help="a column for each number or range")
+    else:
+        _size(parser, "test.shots", "support images a class", varies)
+    _size(parser, "test.queries", "queries a class")
     add("--episodes", dest="test.episodes", type=int, metavar="E", help="how many (default: 2000)")
     add("--head", dest="test.head", metavar="NAME", help=HEADS.choices)
     add("--transductive", dest="test.transductive", choices=["tim", "pt-map"], help="label queries together")
@@ -213,9 +241,11 @@ def _tune(parser: Parser) -> None:
 
 
 def _compare(parser: Parser) -> None:
-    parser.add_argument("runs", nargs="+", metavar="RUN", help="runs, stages of runs, or saved results")
+    parser.add_argument(
+        "runs", nargs="*", action="extend", metavar="RUN", help="runs, stages of runs, or saved results"
+    )
     parser.add_argument("--format", choices=["table", "markdown", "latex", "csv"])
-    _protocol(parser)
+    _protocol(parser, varies=True, has_columns=True)
 
 
 def _classifier(parser: Parser) -> None:

@@ -3,6 +3,7 @@
 import textwrap
 from typing import Any
 
+from fewshot_sp.config.schema import span_text
 from fewshot_sp.runs.tables import as_plain
 
 Result = dict[str, Any]
@@ -125,7 +126,9 @@ def saved(result: Result) -> str:
 
 
 def _task(result: Result) -> str:
-    shape = f"{result['ways']}-way {result['shots']}-shot, {result['episodes']:,} episodes"
+    shape = (
+        f"{span_text(result, 'ways')}-way {span_text(result, 'shots')}-shot, {result['episodes']:,} episodes"
+    )
     return f"{result['dataset']}, {result['classes_scored']} classes, {shape}"
 
 

@@ -1,6 +1,7 @@
 """Configs as YAML files, and as flat dictionaries with dotted keys."""
 
 import difflib
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -60,10 +61,11 @@ def named_configs() -> list[str]:
     return sorted(path.stem for path in _NAMED.glob("*.yaml"))
 
 
-def method_settings(method: str) -> Flat:
-    """What choosing a method changes in any recipe."""
-    path = _NAMED / "methods" / f"{method}.yaml"
-    return read_config(path) if method in METHODS.entries and path.is_file() else {}
+def method_settings(method: str, dataset: str | None = None) -> Flat:
+    """What choosing a method changes in any recipe, and then what it changes for that dataset alone."""
+    paths = (_NAMED / "methods" / f"{name}.yaml" for name in (method, f"{method}.{dataset}"))
+    files = [path for path in paths if method in METHODS.entries and path.is_file()]
+    return {key: value for file in files for key, value in read_config(file).items()}
 
 
 def parse_yaml(text: str, where: object) -> Any:
@@ -156,6 +158,10 @@ def to_config(settings: Flat) -> Config:
         for part in sections:
             section = section.setdefault(part, {})
         section[name] = "true" if (key, value) == ("test.names", True) else value
+    # As they are once a run has stored them, so that it resumes.
+    nested["metatrain"]["options"] = parse_yaml(
+        json.dumps(nested["metatrain"]["options"]), "metatrain.options"
+    )
     try:
         return Config.model_validate(nested)
     except ValidationError as error:

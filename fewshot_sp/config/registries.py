@@ -53,8 +53,21 @@ METHODS = Registry(
         "semantic-prompt": "fewshot_sp.methods.semantic_prompt:SemanticPrompt",
         "protonet": "fewshot_sp.methods.protonet:ProtoNet",
         "meta-baseline": "fewshot_sp.methods.meta_baseline:MetaBaseline",
+        "matching-net": "fewshot_sp.methods.matching_net:MatchingNet",
+        "relation-net": "fewshot_sp.methods.relation_net:RelationNet",
+        "maml": "fewshot_sp.methods.maml:Maml",
+        "anil": "fewshot_sp.methods.anil:Anil",
+        "r2d2": "fewshot_sp.methods.r2d2:R2D2",
+        "baseline++": "fewshot_sp.methods.baseline_plus_plus:BaselinePlusPlus",
+        "feat": "fewshot_sp.methods.feat:Feat",
+        "frn": "fewshot_sp.methods.frn:Frn",
+        "deepbdc": "fewshot_sp.methods.deepbdc:DeepBdc",
+        "am3": "fewshot_sp.methods.am3:Am3",
+        "semfew": "fewshot_sp.methods.semfew:SemFew",
     },
 )
+# Their papers use no pre-training. Without a run to start from, they take ProtoNet's recipe.
+FROM_SCRATCH = ("matching-net", "relation-net", "maml", "anil", "r2d2", "baseline++", "am3")
 
 # The settings whose value may be `package:Name`.
 PLUGIN_SETTINGS = (

@@ -18,7 +18,7 @@ from fewshot_sp.config.files import (
     to_config,
     to_flat,
 )
-from fewshot_sp.config.registries import BACKBONES, PLUGIN_SETTINGS
+from fewshot_sp.config.registries import BACKBONES, FROM_SCRATCH, PLUGIN_SETTINGS
 from fewshot_sp.config.schema import Config
 
 log = logging.getLogger(__name__)
@@ -68,8 +68,12 @@ def resolve_config(
     if {given.get("data.dataset"), base.get("data.dataset")} == set(CIFAR_BENCHMARKS):
         given.setdefault("data.path", base.get("data.path"))  # Both are cut from the same images.
     start = to_config(base)
+    options = start.metatrain.options
     if (method := given.get("metatrain.method")) not in (None, start.metatrain.method):
-        given = method_settings(method) | given
+        changes = method_settings(method, given.get("data.dataset", start.data.dataset))
+        given, options = changes | given, changes.get("metatrain.options", {})
+    if "metatrain.options" in given:  # Naming one option keeps the others.
+        given["metatrain.options"] = options | given["metatrain.options"]
     resolved = updated(start, given)
     require_allowed((to_flat(resolved)[key] for key in PLUGIN_SETTINGS), allowed)
     return resolved
@@ -107,8 +111,12 @@ def require_allowed(names: Iterable[object], allowed: set[str]) -> None:
 def _default_recipe(given: Flat) -> str:
     if (backbone := given.get("model.backbone")) and backbone not in BACKBONES:
         return "pretrained"
+    if given.get("data.dataset") == "omniglot":  # Its images suit no other dataset's recipe.
+        return "omniglot"
     if (method := given.get("metatrain.method")) in named_configs():
         return method
+    if method in FROM_SCRATCH:
+        return "protonet"
     return given.get("data.dataset") or ("photos" if given.get("data.path") else "shapes")
 
 

@@ -13,7 +13,7 @@ Views = Annotated[int, Field(ge=1, le=100)]
 
 class ModelSettings(Settings):
     backbone: str = "visformer-tiny"
-    image_size: Annotated[int, Field(ge=32, le=1024)] | None = None
+    image_size: Annotated[int, Field(ge=28, le=1024)] | None = None
     crop: Literal["centre", "whole"] | None = None
     stem: Literal["strided", "fine"] | None = None
     mirror: bool = False  # Outside training, a feature is the mean of an image's and its mirror image's.

@@ -5,49 +5,70 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from episodes.errors import UserError
 from episodes.files import read_json
 from fewshot_sp.config.files import flatten
+from fewshot_sp.config.schema import span_settings
+from fewshot_sp.evaluation.comparison_table import CAVEATS, comparison_table
 from fewshot_sp.evaluation.testing import evaluate
 from fewshot_sp.heads.scoring import interval
-from fewshot_sp.runs.tables import FORMATS, Table
 
 Result = dict[str, Any]
+Column = tuple[int | None, int | None]  # Shots, and the most shots where they vary.
+Row = dict[Column, list[Result]]  # One result for each seed.
 
-_SHAPE = ("ways", "shots", "queries", "episodes", "seed", "split", "imbalance")
-_KINDS = {False: "no", True: "yes", None: "unknown"}
+_SHAPE = ("ways", "max_ways", "shots", "max_shots", "queries", "episodes", "seed", "split", "imbalance")
+_FACTS = ("method", "backbone", "text_encoder", "names", "transductive", "outside_data", *CAVEATS)
+_FIGURES = ("accuracy", "ci95", "seed_std", "difference", "difference_ci95")
 
 
 def compare(
-    runs: Sequence[str | Path],
+    runs: Sequence[str | Path] = (),
     *,
+    shots: Sequence[int | str] = (),
     settings: Mapping[str, Any] | None = None,
     device: str = "auto",
     format: str = "table",
 ) -> Result:
-    """Each of `runs` is a run, one of its stages, or a saved result. The first sets the episodes."""
-    given, results = flatten(settings or {}), list[Result]()
-    for run in runs:
-        if Path(run).is_file():
-            result = _saved(Path(run))
-        else:
-            shape = {f"test.{key}": results[0][key] for key in _SHAPE if key in results[0]} if results else {}
-            result = evaluate(run, settings=shape | given, device=device, per_episode=True)
-        results.append(result | {"run": str(run)})
-        if any(result[key] != results[0][key] for key in ("data_fingerprint", "episodes_fingerprint")):
-            raise UserError(
-                f"{run} and {runs[0]} are not scored on the same episodes: their images, unseen classes or "
-                "episode settings differ. Name one --dataset or --data whose classes are new to all."
-            )
+    """The `rows` and their `table`. Runs that differ only in their seeds make one row.
+
+    Args:
+        runs: Each is a run, one of its stages, or a saved result. The first sets the episodes.
+        shots: A column for each, such as 5 or "1-10". By default there is one, with the first run's.
+        settings: Dotted keys and their values, as --set takes them.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        format: `table`, `markdown`, `latex` or `csv`.
+    """
+    if not runs:
+        raise UserError("Name the runs to compare.")
+    spans = [span_settings("test", "shots", span) for span in dict.fromkeys(map(str, shots))]
+    results = _results(runs, flatten(settings or {}), spans, device)
+    columns: list[Column] = [(span["test.shots"], span["test.max_shots"]) for span in spans]
+    columns = columns or [_column(results[0])]
+    rows = _rows(results, columns)
     # A backbone that saw outside data is never set against one that did not.
-    kinds = [[each for each in results if each.get("outside_data") is kind] for kind in _KINDS]
-    rows = [_row(each, kind[0]) for kind in kinds for each in kind]
+    kinds = [[row for row in rows if _first(row).get("outside_data") is kind] for kind in (False, True, None)]
+    described = [_described(row, kind) for kind in kinds for row in kind]
     return {
         **{key: results[0].get(key) for key in ("dataset", *_SHAPE)},
-        "rows": rows,
-        "table": FORMATS[format](_table(rows)),
+        "rows": described,
+        "table": comparison_table(described, format),
     }
+
+
+def _results(runs: Sequence[str | Path], given: Result, spans: list[Result], device: str) -> list[Result]:
+    results: list[Result] = []
+    for run in runs:
+        if Path(run).is_file():
+            results.append(_saved(Path(run)) | {"run": str(run)})
+            continue
+        for span in spans or [{}]:
+            shape = {f"test.{key}": results[0][key] for key in _SHAPE if key in results[0]} if results else {}
+            result = evaluate(run, settings=shape | given | span, device=device, per_episode=True)
+            results.append(result | {"run": str(run)})
+    return results
 
 
 def _saved(path: Path) -> Result:
@@ -57,41 +78,82 @@ def _saved(path: Path) -> Result:
     return result
 
 
-def _row(result: Result, reference: Result) -> Result:
-    ours, theirs = (
-        torch.tensor(each["episode_accuracies"], dtype=torch.float64) for each in (result, reference)
+def _column(result: Result) -> Column:
+    return result.get("shots"), result.get("max_shots")
+
+
+def _rows(results: list[Result], columns: list[Column]) -> list[Row]:
+    rows: list[Row] = []
+    references: dict[Column, Result] = {}
+    for result in results:
+        column = _column(result) if len(columns) > 1 else columns[0]
+        if column not in columns or ("shots" in result and not references and _column(result) != column):
+            raise UserError(f"{result['run']} does not record any of these --shots.")
+        _require_same_episodes(result, references.setdefault(column, result))
+        row = next((row for row in rows if _belongs(result, row, column)), None)
+        if row is None:
+            rows.append(row := {column: [] for column in columns})
+        row[column].append(result)
+    return rows
+
+
+def _require_same_episodes(result: Result, reference: Result) -> None:
+    if any(result[key] != reference[key] for key in ("data_fingerprint", "episodes_fingerprint")):
+        raise UserError(
+            f"{result['run']} and {reference['run']} are not scored on the same episodes: their images, "
+            "unseen classes or episode settings differ. Name one --dataset or --data whose classes are new "
+            "to all."
+        )
+    ours, theirs = len(result["episode_accuracies"]), len(reference["episode_accuracies"])
+    if ours != theirs:
+        raise UserError(f"{result['run']} has {ours} accuracies, and {reference['run']} {theirs}.")
+
+
+def _belongs(result: Result, row: Row, column: Column) -> bool:
+    """Whether it is another seed of the row, or fills another of its columns."""
+
+    def same(other: Result, *keys: str) -> bool:
+        return all(result.get(key) == other.get(key) for key in keys)
+
+    return same(_first(row), "recipe" if result.get("recipe") else "run", "class_names", *_FACTS) and all(
+        same(other, "head", "views") and not same(other, "training_seeds") for other in row[column]
     )
-    if ours.shape != theirs.shape:
-        raise UserError(f"{result['run']} has {len(ours)} accuracies, and {reference['run']} {len(theirs)}.")
-    paired = interval(ours - theirs) if result is not reference else (None, None)
+
+
+def _first(row: Row) -> Result:
+    return next(cell[0] for cell in row.values() if cell)
+
+
+def _described(row: Row, kind: list[Row]) -> Result:
+    cells = [
+        {"shots": column[0], "max_shots": column[1]}
+        | _cell(cell, next((other[column] for other in kind if other[column]), cell))
+        for column, cell in row.items()
+    ]
     return {
-        **{key: result.get(key) for key in ("run", "head", "names", "transductive", "outside_data")},
-        **dict(
-            zip(
-                ("accuracy", "ci95", "difference", "difference_ci95"), (*interval(ours), *paired), strict=True
-            )
-        ),
+        **{key: _first(row).get(key) for key in ("run", *_FACTS)},
+        **{key: cells[0][key] for key in ("head", *_FIGURES)},
+        "runs": list(dict.fromkeys(result["run"] for cell in row.values() for result in cell)),
+        "columns": cells,
     }
 
 
-def _table(rows: list[Result]) -> Table:
-    def method(row: Result) -> str:
-        parts = [
-            row["head"],
-            row["names"] and f"names {row['names']}",
-            row["transductive"] and f"transductive {row['transductive']}",
-        ]
-        return ", ".join(filter(None, parts))
+def _cell(results: list[Result], reference: list[Result]) -> Result:
+    """Intervals are over episodes, of each episode's mean over the seeds."""
+    cell: Result = dict.fromkeys(("head", *_FIGURES)) | {"seed_accuracies": []}
+    if not results:
+        return cell
+    scores = _scores(results)
+    cell["head"], cell["seed_accuracies"] = results[0].get("head"), scores.mean(dim=1).tolist()
+    cell["accuracy"], cell["ci95"] = interval(scores.mean(dim=0))
+    if len(results) > 1:
+        cell["seed_std"] = scores.mean(dim=1).std().item()
+    if results is not reference:
+        differences = scores.mean(dim=0) - _scores(reference).mean(dim=0)
+        cell["difference"], cell["difference_ci95"] = interval(differences)
+    return cell
 
-    header = ["run", "method", "outside data", "accuracy", "±", "paired difference", "±"]
-    figures = ("accuracy", "ci95", "difference", "difference_ci95")
-    body = [
-        [
-            row["run"],
-            method(row),
-            _KINDS[row["outside_data"]],
-            *(row[key] and round(row[key], 2) for key in figures),
-        ]
-        for row in rows
-    ]
-    return [header, *body]
+
+def _scores(results: list[Result]) -> Tensor:
+    """(seeds, episodes)"""
+    return torch.tensor([result["episode_accuracies"] for result in results], dtype=torch.float64)

@@ -27,7 +27,7 @@ def save_arrays(
     path: Path, images: ImageSet, episodes: Episodes, table: FeatureTable, logits: Tensor
 ) -> None:
     tensors = {
-        **vars(episodes),
+        **episodes.tensors(),
         "indices": table.indices,
         "features": table.plain[:, 0],
         "logits": logits,

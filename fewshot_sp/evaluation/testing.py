@@ -9,10 +9,12 @@ import torch
 
 from episodes.cache import digest
 from episodes.dataset import Dataset
+from episodes.errors import UserError
 from episodes.files import write_json
 from episodes.sampler import Episodes
+from fewshot_sp.config.schema import span_text
 from fewshot_sp.evaluation.exchange import claim_arrays, load_episodes, load_features, save_arrays
-from fewshot_sp.evaluation.fingerprint import EpisodesFingerprint
+from fewshot_sp.evaluation.fingerprint import EpisodesFingerprint, training_recipe
 from fewshot_sp.evaluation.trial import Trial
 from fewshot_sp.heads.scoring import interval
 from fewshot_sp.runs import versions
@@ -51,6 +53,8 @@ def evaluate(
     options = {"draws_episodes": not episodes_from, "other_features": bool(features_from)}
     trial = Trial.prepare(init or run, settings, device, config=config, dataset=dataset, **options)
     test, images, runtime = trial.test, trial.images, trial.runtime
+    if (varies := bool(test.max_ways or test.max_shots)) and (save or episodes_from):
+        raise UserError("--save and --episodes-from hold episodes of one shape, so they take no range.")
     batches: Callable[[], Iterable[Episodes]] = trial.batches
     first = load_episodes(Path(episodes_from), images) if episodes_from else None
     first = first or next(trial.batches(test.episodes if save else None))
@@ -66,6 +70,8 @@ def evaluate(
     for episodes in batches():
         as_support[episodes.support], as_query[episodes.query] = True, True
         fingerprint.add("support", episodes.support)
+        if episodes.shots is not None:
+            fingerprint.add("support", episodes.shots)
     drawn = as_support.nonzero()[:, 0], as_query.nonzero()[:, 0]
     table = load_features(Path(features_from), images, *drawn) if features_from else trial.features(*drawn)
     parts = []
@@ -80,7 +86,7 @@ def evaluate(
         **test.model_dump(exclude={"augment"}),
         "episodes": count,
         "ways": ways,
-        "shots": shots,
+        "shots": test.shots if varies else shots,
         "queries": first.query.shape[1] // ways,
         "views": table.prompted.shape[1],
         "names": "none" if table.text is None else test.names,
@@ -103,7 +109,8 @@ def evaluate(
         logits = table.logits(first, trial.head)
         runtime.team.on_rank_zero(lambda: save_arrays(saved, images, first, table, logits))
     if (stage := trial.weights.stage) and not features_from and runtime.team.rank == 0:
-        file = f"{test.split}-{ways}way-{shots}shot-{result['names']}-{digest(full)[:8]}.json"
+        shape = f"{span_text(result, 'ways')}way-{span_text(result, 'shots')}shot"
+        file = f"{test.split}-{shape}-{result['names']}-{digest(full)[:8]}.json"
         _keep(stage.path / "results" / file, full)
     return full if per_episode else result
 
@@ -111,7 +118,10 @@ def evaluate(
 def _provenance(trial: Trial) -> dict[str, Any]:
     weights, learner = trial.weights, trial.learner
     backbone, own_text = learner.network.model.backbone, learner.text and learner.text.settings.encoder
+    recipe, seeds = training_recipe(weights.stage) if weights.stage else (None, [])
     return {
+        "recipe": recipe,
+        "training_seeds": seeds,
         "weights": str(weights.path or backbone),
         "weights_digest": state_digest(learner.state_dict()),
         "trained_on": weights.trained_on,

@@ -11,7 +11,7 @@ from torch import Tensor
 from episodes.dataset import Dataset, open_dataset
 from episodes.errors import UserError
 from episodes.image_set import ImageSet
-from episodes.sampler import Episodes, derangement, episode_batches
+from episodes.sampler import Episodes, derangement, episode_batches, variable_batches
 from fewshot_sp.config import Config
 from fewshot_sp.config.files import flatten
 from fewshot_sp.config.registries import BACKBONES
@@ -55,11 +55,13 @@ class Trial:
         weights = find_weights(run or _default_run(given), config, given)
         resolved = weights.config(config, given)
         test, shots = resolved.test, resolved.test_shots
+        if (test.max_ways or test.ways) < test.ways or (test.max_shots or shots) < shots:
+            raise UserError("test.max_ways and test.max_shots cannot be less than test.ways and test.shots.")
         runtime = Runtime.choose(device, resolved.precision)
         is_recorded = weights.stage is None or weights.stage.config().data == resolved.data
         is_own_data = is_recorded and dataset is None
         dataset = dataset or open_dataset(resolved.data, all_test=test.split == "test")
-        dataset.check({test.split: shots + test.queries if draws_episodes else 1})
+        dataset.check({test.split: (test.max_shots or shots) + test.queries if draws_episodes else 1})
 
         learner = load_learner(weights, resolved, dataset.splits[test.split].classes)
         learner.to(runtime.device).requires_grad_(False)
@@ -99,8 +101,13 @@ class Trial:
         """The test's episodes, some at a time, so that memory does not grow with their number."""
         test = self.test
         assert test.shots
-        shape = (test.ways, test.shots, test.queries, test.episodes)
-        return episode_batches(self.images, *shape, test.seed, test.imbalance, size)
+        draws = (test.queries, test.episodes, test.seed, test.imbalance, size)
+        if not (test.max_ways or test.max_shots):
+            return episode_batches(self.images, test.ways, test.shots, *draws)
+        ways = range(test.ways, (test.max_ways or test.ways) + 1)
+        return variable_batches(
+            self.images, ways, range(test.shots, (test.max_shots or test.shots) + 1), *draws
+        )
 
     @functools.cached_property
     def text(self) -> Tensor | None:
@@ -155,13 +162,13 @@ def _default_run(given: Mapping[str, Any]) -> str | None:
 
 
 def _head_name(config: Config, learner: Learner, other_features: bool) -> str:
-    test = config.test
+    test, shots = config.test, config.test.max_shots or config.test_shots
     if test.head:
         return test.head
     if other_features:  # The model's own statistics and weights do not suit them.
-        published = "prototype" if config.test_shots == 1 or test.transductive else "logistic"
+        published = "prototype" if shots == 1 or test.transductive else "logistic"
         return "euclidean" if learner.method.default_head(1, False) == "euclidean" else published
-    name = learner.default_head(config.test_shots)
+    name = learner.default_head(shots)
     if test.names == "only" and name != "names":
         return "aligned"
     return "prototype" if test.transductive and name != "aligned" else name

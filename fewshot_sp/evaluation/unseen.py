@@ -35,9 +35,9 @@ def unseen(dataset: Dataset, test: TestSettings, seen: Seen, trained_on: str | N
     known, title = seen.classes_in(images, roles), dataset.title
     kept = images.without(known)
     why = f" The model was trained or selected on {len(known)} more: {some(known)}." if known else ""
-    if len(kept.classes) < test.ways:
+    if len(kept.classes) < (ways := test.max_ways or test.ways):
         raise UserError(
-            f"--ways {test.ways} needs that many unseen classes, and the {test.split} split of "
+            f"--ways {ways} needs that many unseen classes, and the {test.split} split of "
             f"{title} has {len(kept.classes)}.{why}"
         )
     if known:

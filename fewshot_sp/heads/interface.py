@@ -75,6 +75,19 @@ class Support(NamedTuple):
         shares = members / members.sum(dim=2, keepdim=True).clamp(min=1)
         return torch.einsum("ewn,en...->ew...", shares.to(values.dtype), values)
 
+    def by_class(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """`values` (episodes, n, ...) → (episodes, ways, most, ...), and a mask that is False for repeats."""
+        members = self.members
+        counts = members.sum(dim=2, keepdim=True).long()
+        slots = torch.arange(int(counts.max()), device=counts.device)
+        places = members.argsort(dim=2, descending=True, stable=True).gather(2, slots % counts.clamp(min=1))
+        return values[torch.arange(len(places), device=places.device)[:, None, None], places], slots < counts
+
+    def extended(self, query: Tensor, answers: Tensor) -> "Support":
+        """With labelled queries as further examples, for a training loss."""
+        features, plain = (torch.cat([part, query], dim=1) for part in (self.features, self.plain))
+        return self._replace(features=features, plain=plain, labels=torch.cat([self.labels, answers], dim=1))
+
     def without_examples(self) -> "Support":
         return self._replace(labels=torch.full_like(self.labels, -1))
 
@@ -107,15 +120,6 @@ class FunctionHead(Head):
         self.function, self.needs = function, getattr(function, "needs", Needs(plain_views=True))
 
     def fit(self, support: Support) -> Classify:
-        members = support.members
-        counts = members.sum(dim=2, keepdim=True).long()
-        slots = torch.arange(int(counts.max()), device=counts.device)
-        places = members.argsort(dim=2, descending=True, stable=True).gather(2, slots % counts.clamp(min=1))
-        episodes = torch.arange(len(places), device=places.device)[:, None, None]
-        prompted, plain, mask = (
-            support.features[episodes, places],
-            support.plain[episodes, places],
-            slots < counts,
-        )
-        shots = len(slots) // support.views
+        (prompted, mask), (plain, _) = support.by_class(support.features), support.by_class(support.plain)
+        shots = mask.shape[2] // support.views
         return lambda query: self.function(EpisodeFeatures(prompted, query, plain, support.text, shots, mask))

@@ -60,8 +60,7 @@ class FeatureTable:
 
     def gather(self, episodes: Episodes) -> tuple[Support, Tensor]:
         """The support, and the queries (episodes, n, *feature)."""
-        ways = torch.arange(episodes.support.shape[1])[:, None].expand_as(episodes.support)
-        support = self.support(episodes.support.flatten(1), ways.flatten(1), episodes.classes)
+        support = self.support(episodes.support.flatten(1), episodes.labels, episodes.classes)
         return support, self.plain[torch.searchsorted(self.indices, episodes.query.contiguous()), 0]
 
     def batches(self, episodes: Episodes, head: Head) -> Iterator[tuple[Episodes, Tensor]]:

@@ -43,7 +43,9 @@ class Learner(nn.Module):
         self.network, self.seen = network, Seen()
         self.text: TextSource | None = None
         self.head: BaseStatistics | None = None  # What the aligned head has learnt.
-        self.method: Method = SemanticPrompt(Setup(network, settings, None))
+        self.method: Method = SemanticPrompt(
+            Setup(network, settings.model_copy(update={"options": {}}), None)
+        )
         self.method_name: str | None = None
 
     def add_method(self, settings: MetatrainSettings, text: TextSource | None, base_classes: int = 0) -> None:

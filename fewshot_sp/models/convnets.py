@@ -19,7 +19,8 @@ def conv_norm(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> li
 
 
 def _plain_block(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(*conv_norm(inputs, outputs), nn.ReLU(inplace=True), nn.MaxPool2d(2))
+    # Pooling first gives the same maps, and leaves the ReLU a quarter of the work.
+    return nn.Sequential(*conv_norm(inputs, outputs), nn.MaxPool2d(2), nn.ReLU())
 
 
 class _ResidualBlock(nn.Module):

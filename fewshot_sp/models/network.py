@@ -15,8 +15,8 @@ from fewshot_sp.models.backbone import Backbone, Blueprint
 from fewshot_sp.models.prompt import SemanticPrompt
 
 # What is read from an image: its pooled feature; that and the means of some middle layers, end to end;
-# the last layer's patches; or the image itself, for a method that runs the network as it adapts.
-Readout = Literal["pooled", "layers", "patches", "images"]
+# the last layer's patches; or, for a method that adapts the network, the trunk's output or the image.
+Readout = Literal["pooled", "layers", "patches", "tokens", "images"]
 
 
 def build_backbone(settings: ModelSettings, blueprint: Blueprint | None = None) -> Backbone:
@@ -111,7 +111,7 @@ class Network(nn.Module):
         )
 
     def _tail(self, tokens: Tensor, text: Tensor | None, readout: Readout) -> Tensor:
-        if readout in ("images", "layers"):  # These take no prompt, so the trunk did it all.
+        if readout in ("images", "tokens", "layers"):  # These take no prompt, so the trunk did it all.
             return tokens.float()
         if text is None:
             tokens = self.tail_layers(tokens).float()

@@ -109,9 +109,11 @@ class Answerer:
 
     def pool(self, features: Tensor) -> Tensor:
         """(images, *feature) → (images, width)"""
-        if self.needs.readout == "images":
+        if self.needs.readout in ("images", "tokens"):
             with torch.no_grad():
-                return self.network(features)
+                return (self.network if self.needs.readout == "images" else self.network.unmirrored().tail)(
+                    features
+                )
         return features.mean(dim=1) if self.needs.readout == "patches" else features
 
     def embedder(self, photos: Photos, runtime: Runtime, **options: Any) -> FeatureCache:
@@ -126,7 +128,7 @@ class Answerer:
         photos = images if isinstance(images, Photos) else Photos(images)
         photos = photos.scaled(self.sample_range)
         embed = self.embedder(photos, Runtime.choose(device, self.precision))
-        is_large = self.needs.readout in ("images", "patches")
+        is_large = self.needs.readout in ("images", "tokens", "patches")
         floats = (
             3 * self.network.preprocessing.size**2
             if is_large

@@ -1,6 +1,7 @@
 """The classes and images that weights were trained or selected on, which are never scored as unseen."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -87,11 +88,15 @@ class Seen:
         return np.unique(np.concatenate([np.array(samples, np.uint64), *listed]))
 
     def classes_in(self, images: ImageSet, roles: Sequence[Role]) -> list[ImageClass]:
-        relevant = [known for known in self.classes if known.role in roles]
+        alike = defaultdict(list)  # Omniglot has too many classes to try every pair.
+        for known in self.classes:
+            for key in (known.id, *known.samples, *_spellings(known.id, known.name)):
+                alike[key] += [known] * (known.role in roles)
         return [
             image_class
             for image_class, digests in class_digests(images).items()
-            if any(known.is_same(image_class, digests) for known in relevant)
+            for keys in [(image_class.id, *digests, *_spellings(image_class.id, image_class.name))]
+            if any(known.is_same(image_class, digests) for key in keys for known in alike.get(key, ()))
         ]
 
 

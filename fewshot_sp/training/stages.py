@@ -100,7 +100,10 @@ def new_objective(
     if name == "pretrain":
         return Pretraining(learner, images, runtime, config.pretrain, config.seed)
     # A method that reads whole images or every layer leaves no trunk to keep.
-    is_cached = config.metatrain.tune != "backbone" and learner.method.needs.readout in ("pooled", "patches")
+    is_cached = config.metatrain.tune != "backbone" and learner.method.needs.readout not in (
+        "images",
+        "layers",
+    )
     return (CachedMetatraining if is_cached else Metatraining)(
         learner, images, runtime, config.metatrain, config.seed
     )

@@ -51,6 +51,6 @@ class Validator:
     def _embed(self, readout: Readout) -> Embed:
         if readout not in self._embedders:
             embedder = Embedder(self.learner.network, self.images, self.runtime, readout=readout)
-            is_fixed = self.frozen_trunk and readout in ("pooled", "patches")
+            is_fixed = self.frozen_trunk and readout not in ("images", "layers")
             self._embedders[readout] = TrunkCache(embedder) if is_fixed else embedder
         return self._embedders[readout]

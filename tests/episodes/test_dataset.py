@@ -26,7 +26,7 @@ def disjoint(splits):
     return all(not set(first) & set(second) for first, second in itertools.combinations(splits.values(), 2))
 
 
-@pytest.mark.parametrize("name", benchmarks())
+@pytest.mark.parametrize("name", ["cifar-fs", "fc100", "mini-imagenet", "tiered-imagenet"])
 def test_benchmarks_have_the_official_splits(name):
     classes = benchmarks()[name].classes
     assert disjoint(classes)

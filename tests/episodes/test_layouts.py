@@ -20,7 +20,7 @@ from episodes.names import imagenet_lemmas
 from episodes.settings import SPLITS, DataSettings
 from fewshot_sp.evaluation import evaluate
 
-CIFAR_FS, FC100, MINI, TIERED = benchmarks().values()
+CIFAR_FS, FC100, MINI, TIERED, *_ = benchmarks().values()
 
 
 def dump(path, content, protocol=2):

@@ -30,7 +30,7 @@ from episodes.sources.base import file_record
 from episodes.sources.tree import find_images
 from episodes.splits import checked_split, split_classes
 
-CIFAR_FS, FC100, MINI, TIERED = benchmarks().values()
+CIFAR_FS, FC100, MINI, TIERED, *_ = benchmarks().values()
 PNG = png(noise(0, 2, 2))
 
 

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 
+import method_table
 import numpy as np
 import pytest
 
@@ -43,10 +44,10 @@ def test_text_stays_text_in_every_format():
 
 def test_a_researchers_head_joins_but_not_through_a_file(prompted, tmp_path, monkeypatch, fsp):
     (tmp_path / "my_method.py").write_text(
-        "from fewshot_sp.heads import prototype\n"
+        "from fewshot_sp.heads.prototype import cosine\n"
         "class Mine:\n"
         "    def __call__(self, features):\n"
-        "        return prototype(features.plain_support, features.query)\n"
+        "        return cosine(features.plain_support.mean(dim=2), features.query)\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     expected = fsp("test", "--run", prompted, "--head", "prototype", "--names", "none")["accuracy"]
@@ -84,3 +85,36 @@ def test_names_alone_need_no_support_image(prompted):
         evaluate(prompted, settings={"test": {"names": "only", "shots": shots}}) for shots in (1, 3)
     )
     assert one["accuracy"] == three["accuracy"] > 20
+
+
+def test_seeds_make_one_row_and_shots_make_columns(pretrained, metatrain_cifar, tmp_path, fsp):
+    quick = {"metatrain.method": "r2d2", "metatrain.cached_images": 1, "text.encoder": "none"}
+    runs = {"a": {"seed": 1}, "other": {"seed": 2, "metatrain.lr": 0.1}, "b": {"seed": 2}}
+    for name, settings in runs.items():
+        metatrain_cifar(tmp_path / name, quick | settings, validate=False)
+    metatrain_cifar(tmp_path / "cut", quick | {"seed": 3}, validate=False, max_steps=1)
+    folders = [tmp_path / name for name in (*runs, "cut")]
+    compared = fsp("compare", "--format", "latex", "--shots", 1, 3, pretrained, *folders)
+    assert [len(row["runs"]) for row in compared["rows"]] == [1, 2, 1, 1]
+    assert [row["stopped_early"] for row in compared["rows"]] == [False, False, False, True]
+
+    start, *seeds = (
+        np.array(evaluate(run, settings={"test.shots": 3}, per_episode=True)["episode_accuracies"])
+        for run in (pretrained, tmp_path / "a", tmp_path / "b")
+    )
+    cell, means = compared["rows"][1]["columns"][1], np.mean(seeds, axis=0)
+    assert cell["accuracy"] == pytest.approx(means.mean())
+    assert cell["seed_std"] == pytest.approx(np.mean(seeds, axis=1).std(ddof=1))
+    assert cell["difference_ci95"] == pytest.approx(1.96 * (means - start).std(ddof=1) / 30**0.5)
+    for text in ("& method & none & 2 &", "stopped early", rf"{means.mean():.2f} $\pm$"):
+        assert text in compared["table"]
+
+
+def test_the_table_tool_repeats_no_work(pretrained, clip_vectors, tmp_path, monkeypatch):
+    arguments = [tmp_path, "--init", pretrained, "--methods", "am3", "--text-encoder", clip_vectors]
+    arguments += ["--seeds", 0, 1, "--shots", 1, 2, "--set", "metatrain.cached_images=1"]
+    options = method_table.build_parser().parse_args(map(str, arguments))
+    first = method_table.table(options)
+    assert [len(cell["seed_accuracies"]) for row in first["rows"] for cell in row["columns"]] == [1, 1, 2, 2]
+    monkeypatch.setattr(method_table, "evaluate", None)
+    assert method_table.table(options) == first

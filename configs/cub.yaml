@@ -1,0 +1,4 @@
+# CUB with the laptop recipe for photos.
+extends: photos
+data:
+  dataset: cub

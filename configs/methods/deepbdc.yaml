@@ -1,0 +1,7 @@
+# What --method deepbdc changes in any recipe.
+text:
+  encoder: none
+metatrain:
+  temperature: 10
+validation:
+  align: false

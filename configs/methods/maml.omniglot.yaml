@@ -1,0 +1,11 @@
+# What --method maml also changes on Omniglot.
+metatrain:
+  options: {steps: 2, lr: 0.05}
+  ways: 5
+  queries: 3
+  episodes_per_step: 4
+  epochs: 6
+  steps_per_epoch: 200
+validation:
+  ways: 5
+  queries: 2

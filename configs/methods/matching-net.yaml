@@ -1,0 +1,7 @@
+# What --method matching-net changes in any recipe.
+text:
+  encoder: none
+metatrain:
+  temperature: 0.1
+validation:
+  align: false
