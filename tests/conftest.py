@@ -151,8 +151,8 @@ def tiny_siglip(tmp_path_factory):
     from transformers import PreTrainedTokenizerFast, SiglipConfig, SiglipModel
 
     folder = tmp_path_factory.mktemp("siglip")
-    tokens = ["<pad>", "<eos>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
-    speller = Tokenizer(models.BPE({token: number for number, token in enumerate(tokens)}, merges=[]))
+    tokens = ["<pad>", "<eos>", "Ġx", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    speller = Tokenizer(models.BPE({token: number for number, token in enumerate(tokens)}, [("Ġ", "x")]))
     speller.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     speller.post_processor = processors.TemplateProcessing("$A <eos>", special_tokens=[("<eos>", 1)])
     PreTrainedTokenizerFast(

@@ -13,6 +13,7 @@ from fewshot_sp.heads.scoring import interval
 from fewshot_sp.training import metatrain
 
 CONDITIONS: dict[str, dict[str, Any]] = {
+    "default": {"text.model": None},  # The recipe's own text. The others share CPKP's text model.
     "names": {"text.encoder": "sbert"},
     "cpkp": {"text.encoder": "cpkp"},
     "no-graph": {"text.encoder": "cpkp", "knowledge.strength": 0, "knowledge.pruning": "none"},
@@ -20,21 +21,21 @@ CONDITIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def study(init: Path, out: Path, config: str, seeds: int, split: str) -> None:
+def study(init: Path, out: Path, config: str, seeds: int, split: str, head: str, rows: list[str]) -> None:
     shared = {"text.model": resolve_config(config).knowledge.text_model}
 
     def episode_accuracies(name: str, seed: int) -> list[float]:
         run = out / f"{name}-{seed}"
-        metatrain(run, init=init, config=config, settings=CONDITIONS[name] | shared | {"seed": seed})
-        result = evaluate(run, settings={"test.split": split, "test.head": "prototype"}, per_episode=True)
+        metatrain(run, init=init, config=config, settings=shared | CONDITIONS[name] | {"seed": seed})
+        result = evaluate(run, settings={"test.split": split, "test.head": head}, per_episode=True)
         return result["episode_accuracies"]
 
-    print("| Text | Accuracy | By seed | Against names, paired |\n|---|---:|---|---:|")
+    print("| Text | Accuracy | By seed | Against the first, paired |\n|---|---:|---|---:|")
     scores = {}
-    for name in CONDITIONS:
+    for name in rows:
         scores[name] = torch.tensor([episode_accuracies(name, seed) for seed in range(seeds)])
         means = scores[name].mean(dim=1).tolist()
-        gain, ci95 = interval((scores[name] - scores["names"]).mean(dim=0))
+        gain, ci95 = interval((scores[name] - scores[rows[0]]).mean(dim=0))
         by_seed = ", ".join(f"{mean:.2f}" for mean in means)
         print(f"| {name} | {statistics.mean(means):.2f} | {by_seed} | {gain:+.2f} ± {ci95:.2f} |", flush=True)
 
@@ -46,4 +47,6 @@ if __name__ == "__main__":
     parser.add_argument("--config", default="cifar-fs-cpu")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--split", choices=["val", "test"], default="test")
+    parser.add_argument("--head", default="aligned")
+    parser.add_argument("--rows", nargs="+", choices=CONDITIONS, default=list(CONDITIONS))
     study(**vars(parser.parse_args()))

@@ -8,8 +8,9 @@ from pathlib import Path
 from episodes.errors import UserError
 from fewshot_sp.config.files import parse_setting
 
-from studies import knowledge, prompts
+from studies import knowledge, prompts, verdict
 from studies.report import Report
+from studies.tunings import Tunings
 
 STUDIES = prompts.STUDIES | knowledge.STUDIES
 
@@ -32,6 +33,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--text", nargs="+", default=["clip", "sbert", "glove"], metavar="ENCODER[=MODEL]", help="for `text`")
     add("--shots", type=int, nargs="+", help="in place of the study's own")
     add("--graphs", nargs="+", default=[], metavar="NAME|PATH", help="for `graphs`")
+    add("--sets", nargs="+", default=[], metavar="PATH", help="for `verdict`, several in place of --data")
+    add("--rows", nargs="+", metavar="NAME", help=f"for `verdict`, some of {', '.join(verdict.ROWS)}")
     return parser
 
 
@@ -40,7 +43,7 @@ def study(options: argparse.Namespace) -> Report:
     if options.name in prompts.STUDIES:
         report = prompts.STUDIES[options.name](prompts.Experiments(options, settings))
     else:
-        report = knowledge.STUDIES[options.name](knowledge.Tunings(options, settings))
+        report = knowledge.STUDIES[options.name](Tunings(options, settings))
     report.save(options.out, options.name)
     return report
 

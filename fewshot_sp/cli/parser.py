@@ -232,11 +232,11 @@ def _tune(parser: Parser) -> None:
     add = parser.add_argument
     add("--method", dest="tune.method", metavar="NAME", help=f"{', '.join(TUNING_METHODS)}, or any head")
     add("--protocol", dest="tune.protocol", choices=["few-shot", "base-to-new"], help="default: few-shot")
-    add("--form", dest="tune.form", choices=["shr", "spe"], help="shared (default) or label-specific prompts")
+    add("--form", dest="tune.form", choices=["shr", "spe", "inductive"], help="of the prompt (default: shr)")
     add("--shots", dest="tune.shots", type=int, metavar="K", help="training images a class")
     add("--split", dest="tune.split", choices=["val", "test"], help="which images to score (default: test)")
-    add("--backbone", dest="tune.backbone", metavar="ID|PATH", help="the image encoder (default: CLIP's)")
-    add("--text-model", dest="text.model", metavar="ID|PATH", help="a CLIP model, or a sentence encoder")
+    add("--backbone", dest="tune.backbone", metavar="ID|PATH", help="the image encoder (default: SigLIP 2)")
+    add("--text-model", dest="text.model", metavar="ID|PATH", help="SigLIP, CLIP or a sentence encoder")
     add("--run", metavar="DIR", help="where results are kept (default: runs/tune)")
 
 

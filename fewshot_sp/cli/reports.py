@@ -66,6 +66,11 @@ def tune(result: Result) -> str:
         f"{result['classes']} classes, {result['shots']} shots, {result['images']:,} {result['split']} images"
     )
     lines = [f"{result['dataset']}, {task}", f"  {result['method']}: {result['accuracy']:.2f}%{spread}"]
+    if result["protocol"] == "base-to-new":
+        halves = (
+            "  the harmonic mean of {base_accuracy:.2f}% on base classes and {new_accuracy:.2f}% on new ones"
+        )
+        lines.append(halves.format(**result))
     if result["unpruned_accuracy"] is not None:
         lines.append(f"  the same prompts unpruned: {result['unpruned_accuracy']:.2f}%")
     return "\n".join([*lines, f"Kept in {result['folder']}"])

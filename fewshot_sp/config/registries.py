@@ -43,6 +43,8 @@ HEADS = Registry(
         "whitened": "fewshot_sp.heads.prototype:Whitened",
         "logistic": "fewshot_sp.heads.linear:Logistic",
         "ridge": "fewshot_sp.heads.linear:Ridge",
+        "tip-adapter": "fewshot_sp.heads.adapters:TipAdapter",
+        "prolip": "fewshot_sp.heads.adapters:ProLIP",
     },
     others=("method",),
 )

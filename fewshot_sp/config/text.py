@@ -8,8 +8,10 @@ from episodes.settings import Augmentation, Settings
 from fewshot_sp.config.training import Shots, Views
 
 Template = Annotated[str, Field(pattern=r"\{\}")]
+Decay = Annotated[float, Field(ge=0, lt=1)]
 
-TUNING_METHODS = ("cpkp", "kp", "random-pruning", "no-feature-loss", "coop", "zero-shot", "linear-probe")
+PROMPT_METHODS = ("cpkp", "kp", "random-pruning", "no-feature-loss", "coop")
+TUNING_METHODS = (*PROMPT_METHODS, "zero-shot", "linear-probe")
 
 
 class TextSettings(Settings):
@@ -17,6 +19,7 @@ class TextSettings(Settings):
     model: str | None = None
     template: Template = "A photo of {}"
     ensemble: bool = False
+    stop_words: Literal["drop", "keep"] = "drop"  # Only GloVe has any.
     definitions: Literal["none", "own", "ancestors"] = "none"
     length: PositiveFloat | None = None
     centre: bool = False
@@ -43,7 +46,7 @@ class KnowledgeSettings(Settings):
 class TuneSettings(Settings):
     method: str = "cpkp"
     protocol: Literal["few-shot", "base-to-new"] = "few-shot"
-    form: Literal["shr", "spe"] = "shr"
+    form: Literal["shr", "spe", "inductive"] = "shr"
     backbone: str | None = None
     template: Template | None = None
     shots: Shots = 2
@@ -55,6 +58,9 @@ class TuneSettings(Settings):
     batch_size: PositiveInt = 32
     optimizer: Literal["sgd", "adamw"] = "sgd"
     lr: PositiveFloat = 0.002
+    context_lr: PositiveFloat | None = None  # In place of `lr`, as a share of the word vectors' deviation.
+    betas: tuple[Decay, Decay] = (0.9, 0.999)  # AdamW's.
+    probes: Literal["exact", "gradient"] = "exact"
     weight_decay: NonNegativeFloat = 5e-4
     views: Views | None = None
     augment: Augmentation = Augmentation(min_crop_area=0.08, flip=True)

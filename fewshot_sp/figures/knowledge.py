@@ -33,8 +33,8 @@ def knowledge_figure(
     compared = [explanation, *([_read(against)] if against else [])]
     words, *maps = bottom.subplots(1, 1 + len(compared))
     _draw_words(words, explanation["nearest_words"])
-    for axes, each in zip(maps, compared, strict=True):
-        _draw_correlation(axes, each["correlation"])
+    for axes, shown in zip(maps, compared, strict=True):
+        _draw_correlation(axes, shown["correlation"])
     bottom.colorbar(maps[-1].images[0], ax=maps, shrink=0.7)
     return figure
 
@@ -72,13 +72,13 @@ def _draw_scores(axes: Axes, relations: dict[str, Any]) -> None:
 def _draw_subgraph(axes: Axes, explanation: Explanation, wanted: str | None) -> None:
     classes = explanation["classes"]
     matching = [
-        each
-        for id, each in classes.items()
-        if wanted is None or canonical(wanted) in map(canonical, (id, each["name"]))
+        entry
+        for id, entry in classes.items()
+        if wanted is None or canonical(wanted) in map(canonical, (id, entry["name"]))
     ]
     if not matching:
         raise UserError(f'There is no class "{wanted}". Choose from {some(classes)}.')
-    chosen = max(matching, key=lambda each: len({edge["relation"] for edge in each["edges"]}))
+    chosen = max(matching, key=lambda entry: len({edge["relation"] for edge in entry["edges"]}))
     by_type = itertools.groupby(chosen["edges"], key=lambda edge: edge["relation"])
     edges = [edge for _, group in by_type for edge in itertools.islice(group, _EDGES_A_TYPE)]
     colours = _colours(explanation["relations"])

@@ -1,10 +1,10 @@
 """Loading pretrained models. One that cannot be loaded is an error: nothing stands in for it."""
 
+import functools
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -101,14 +101,25 @@ def load_sbert(model: str) -> Any:
 def load_open_clip(model: str) -> tuple[Any, Any]:
     """The model and its tokenizer, for `open_clip:ARCHITECTURE/WEIGHTS`. The weights are a tag or a file."""
     architecture, _, weights = model.removeprefix(OPEN_CLIP).partition("/")
-    if not find_spec("open_clip"):
-        raise UserError(f"{model} needs the `open-clip` extra: pip install open_clip_torch")
     import open_clip
 
     with loading("open_clip", model):
         if not weights:  # open_clip would leave them random.
             raise ValueError(f"it names no weights, as {OPEN_CLIP}{architecture}/openai would.")
-        return open_clip.create_model(architecture, weights).eval(), open_clip.get_tokenizer(architecture)
+        # OpenAI's weights were trained with QuickGELU. open_clip only warns if the architecture lacks it.
+        quick_gelu = open_clip.get_pretrained_cfg(architecture, weights).get("quick_gelu", False)
+        network = open_clip.create_model(architecture, weights, force_quick_gelu=quick_gelu)
+        return network.eval(), open_clip.get_tokenizer(architecture)
+
+
+def load_once(load: Callable[..., Any], model: str, *options: Hashable) -> Any:
+    """`load(model, *options)`, shared by all who ask until its files change. It must stay frozen."""
+    return _loaded(load, model, model_stamp(model), options)
+
+
+@functools.lru_cache(3)
+def _loaded(load: Callable[..., Any], model: str, stamp: str, options: tuple[Hashable, ...]) -> Any:
+    return load(model, *options)
 
 
 def model_stamp(model: str) -> str:

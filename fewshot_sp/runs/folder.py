@@ -97,7 +97,8 @@ class Stage:
         # Every format lists every section, so a file that lacks the last was cut short.
         if not file.is_file() or "tune.temperature" not in (settings := read_config(file)):
             raise UserError(f"{file} is missing or incomplete, so the stage is damaged.")
-        return to_config(_UNRECORDED | settings)
+        earlier_glove = {"text.stop_words": "keep"} if settings.get("text.encoder") == "glove" else {}
+        return to_config(_UNRECORDED | earlier_glove | settings)
 
     def record(self) -> StageRecord:
         if not (self.path / "record.json").is_file():

@@ -10,7 +10,7 @@ from episodes.cache import cached_folder, digest
 from episodes.errors import UserError, some
 from episodes.names import ImageClass
 from episodes.registry import is_plugin
-from fewshot_sp.models.downloads import load_sbert, model_stamp
+from fewshot_sp.models.downloads import load_once, load_sbert, model_stamp
 from fewshot_sp.text.source import FixedText
 from fewshot_sp.text.transformer import TextTransformer, load_transformer
 
@@ -60,7 +60,8 @@ class SentenceEncoder(FixedText):
             return np.asarray(self.embed(sentences), np.float32)
 
         encoder = self.settings.encoder  # A user's own may change from one run to the next.
-        vectors = encode() if is_plugin(encoder) else cached_vectors(encode, self.model, encoder, sentences)
+        inputs = (encoder, self.settings.stop_words, sentences)
+        vectors = encode() if is_plugin(encoder) else cached_vectors(encode, self.model, *inputs)
         if vectors.ndim != 2 or len(vectors) != len(sentences):
             raise UserError(f"{encoder} must give an array of shape (sentences, width), not {vectors.shape}.")
         vector = dict(zip(sentences, vectors, strict=True))
@@ -78,14 +79,15 @@ class SentenceEncoder(FixedText):
             return [[]] * len(classes)
         from fewshot_sp.text.knowledge.definitions import definitions
 
-        return definitions(self.recipe.knowledge, self.settings.definitions == "ancestors", classes)
+        with_ancestors = self.settings.definitions == "ancestors"
+        return definitions(self.recipe.knowledge, with_ancestors, classes, self.earlier)
 
 
 class Clip(SentenceEncoder):
     default_model = "openai/clip-vit-base-patch32"
 
     def embed(self, sentences: Sequence[str]) -> np.ndarray:
-        return TextTransformer.vision_language(self.model).encode(sentences).numpy()
+        return load_once(TextTransformer.vision_language, self.model).encode(sentences).numpy()
 
 
 class Siglip(Clip):
@@ -96,7 +98,7 @@ class Sbert(SentenceEncoder):
     default_model = "sentence-transformers/all-mpnet-base-v2"
 
     def embed(self, sentences: Sequence[str]) -> np.ndarray:
-        return load_sbert(self.model).encode(list(sentences), show_progress_bar=False)
+        return load_once(load_sbert, self.model).encode(list(sentences), show_progress_bar=False)
 
 
 def require_names(classes: Sequence[ImageClass]) -> None:
@@ -107,9 +109,13 @@ def require_names(classes: Sequence[ImageClass]) -> None:
         )
 
 
-def encode_sentences(model: str, sentences: Sequence[str]) -> np.ndarray:
+def encode_sentences(model: str, sentences: Sequence[str], precision: str = "fp32") -> np.ndarray:
     """(sentences, width), through a text transformer of any family."""
-    return cached_vectors(lambda: load_transformer(model).encode(sentences).numpy(), model, list(sentences))
+
+    def encode() -> np.ndarray:
+        return load_transformer(model, precision).encode(sentences).numpy()
+
+    return cached_vectors(encode, model, list(sentences), precision)
 
 
 def _mean(group: list[np.ndarray]) -> np.ndarray:

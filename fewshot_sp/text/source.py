@@ -1,6 +1,6 @@
 """What the rest of the toolkit knows of text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -94,6 +94,7 @@ class FixedText(TextSource):
     def __init__(self, recipe: TextRecipe, vectors: Vectors) -> None:
         super().__init__(recipe, len(next(iter(vectors.values()), ())))
         self.vectors = vectors
+        self.earlier: list[ImageClass] = []  # During `create`, the classes of the splits already encoded.
 
     def encode_new(self, classes: Sequence[ImageClass]) -> np.ndarray:
         """(classes, width), for classes that it has not met."""
@@ -106,9 +107,11 @@ class FixedText(TextSource):
 
     @classmethod
     def create(cls, recipe: TextRecipe, splits: Sequence[Sequence[ImageClass]]) -> Self:
-        classes = [image_class for split in splits for image_class in split]
-        vectors = cls(recipe, {})._checked(classes)
-        return cls(recipe, dict(zip(map(vector_key, classes), vectors, strict=True)))
+        encoder, vectors = cls(recipe, {}), []
+        for classes in filter(None, splits):
+            vectors += list(encoder._checked(classes))
+            encoder.earlier += classes
+        return cls(recipe, by_key(encoder.earlier, vectors))
 
     @classmethod
     def load(cls, recipe: TextRecipe, folder: Path) -> Self:
@@ -153,3 +156,11 @@ class VectorFile(FixedText):
 
 def vector_key(image_class: ImageClass) -> str:
     return _DESCRIBED.join(filter(None, [image_class.name or image_class.id, image_class.description]))
+
+
+def by_key(classes: Sequence[ImageClass], vectors: Iterable[np.ndarray]) -> Vectors:
+    """Of two classes with one name, the earlier keeps its vector."""
+    keyed: Vectors = {}
+    for image_class, vector in zip(classes, vectors, strict=True):
+        keyed.setdefault(vector_key(image_class), vector)
+    return keyed

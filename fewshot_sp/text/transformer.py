@@ -2,10 +2,10 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -13,10 +13,10 @@ from episodes.errors import UserError
 from fewshot_sp.models.downloads import (
     OPEN_CLIP,
     is_vision_language,
+    load_once,
     load_open_clip,
     load_sbert,
     load_text_tower,
-    model_stamp,
 )
 from fewshot_sp.models.inference import for_inference
 from fewshot_sp.runtime import Runtime
@@ -36,6 +36,7 @@ class TextTransformer:
     tokenize: Callable[[list[str]], Tokens]
     run: Callable[[Tokens], Tensor]
     spell: Callable[[int], str]
+    precision: str = "fp32"  # Of its matrix products.
 
     def __post_init__(self) -> None:
         self.module.eval().requires_grad_(False)
@@ -44,13 +45,16 @@ class TextTransformer:
     def vision_language(cls, model: str, runtime: Runtime | None = None) -> "TextTransformer":
         """The text tower of CLIP or SigLIP, with its own tokenising and pooling.
 
-        Given a `runtime`, it is only for encoding under that one's autocast.
+        Given a `runtime`, it works in that one's precision, and takes no gradients.
         """
+        precision = runtime.precision if runtime else "fp32"
         if model.startswith(OPEN_CLIP):
-            return cls.open_clip(model)
+            return cls.open_clip(model, precision)
         network, tokenizer = load_text_tower(model)
         network = for_inference(network, runtime) if runtime else network
         is_clip = hasattr(network, "text_projection")
+        if not is_clip:
+            _compute_only_last_position(getattr(network, "text_model", network).encoder.layers[-1])
 
         def tokenize(texts: list[str]) -> Tokens:
             # SigLIP was trained on lower case at the full length with no mask, and pools the last position.
@@ -68,18 +72,20 @@ class TextTransformer:
             network.get_input_embeddings(),
             tokenize,
             lambda tokens: network(**tokens)["text_embeds" if is_clip else "pooler_output"],
-            lambda token: tokenizer.decode([token]),
+            lambda token: tokenizer.decode([token]).strip(),
+            precision,
         )
 
     @classmethod
-    def open_clip(cls, model: str) -> "TextTransformer":
+    def open_clip(cls, model: str, precision: str) -> "TextTransformer":
         network, tokenizer = load_open_clip(model)
         return cls(
             network,
-            network.token_embedding,
+            getattr(network, "text", network).token_embedding,  # A CustomTextCLIP has a tower apart.
             lambda texts: {"input_ids": tokenizer(texts)},
             lambda tokens: network.encode_text(tokens["input_ids"]),
-            lambda token: tokenizer.decode([token]).strip(),
+            lambda token: getattr(tokenizer, "tokenizer", tokenizer).decode([token]).strip(),
+            precision,
         )
 
     @classmethod
@@ -96,15 +102,29 @@ class TextTransformer:
             lambda token: tokenizer.decode([token]),
         )
 
+    @functools.cached_property
+    def width(self) -> int:
+        return self.encode(["a"]).shape[1]
+
+    @functools.cached_property
+    def token_spread(self) -> float:
+        """The deviation of the word vectors, which differs twentyfold between models."""
+        return self.table.weight.std().item()
+
     @torch.no_grad()
     def encode(self, sentences: Sequence[str]) -> Tensor:
         """(sentences, width). Those of a length go together, which saves padding."""
         order = torch.tensor([len(sentence) for sentence in sentences]).argsort(stable=True)
         batches = ([sentences[index] for index in part.tolist()] for part in order.split(_SENTENCES_AT_ONCE))
-        return torch.cat([self.run(self._tokens(batch)) for batch in batches]).cpu()[order.argsort()]
+        return torch.cat([self._run(self._tokens(batch)) for batch in batches]).cpu()[order.argsort()]
 
     def encode_soft(self, context: Tensor, endings: Sequence[str]) -> Tensor:
-        """A sentence is the start token, its row of `context` (sentences, n, width), and its ending."""
+        """(sentences, width). Each is any start token, its row of `context`, and its ending.
+
+        Args:
+            context: (sentences, n, token width), where n may be 0.
+            endings: The words after the context.
+        """
         self.module.to(context.device)
         parts = [
             slice(start, start + _SENTENCES_AT_ONCE) for start in range(0, len(endings), _SENTENCES_AT_ONCE)
@@ -118,35 +138,67 @@ class TextTransformer:
 
     def word_vectors(self, text: str) -> Tensor:
         """(tokens, token width): the context that stands for real words."""
-        empty, ids = (self._tokens([each])["input_ids"][0] for each in ("", text))
-        return self.table.weight[ids[1 : ids.tolist().index(int(empty[1]), 1)]]
+        ids, start = self._ids(text), self._start
+        return self.table.weight[ids[start : ids.index(self._ids("")[start], start)]]
 
     def nearest_words(self, vectors: Tensor, count: int) -> list[list[str]]:
-        nearest = (vectors @ F.normalize(self.table.weight).T.to(vectors.device)).topk(count).indices
+        """For each of `vectors` (n, token width), the `count` tokens of highest cosine."""
+        words = self.table.weight.to(vectors.device)
+        nearest = (vectors @ words.T / words.norm(dim=1).clamp(min=1e-12)).topk(count).indices
         return [[self.spell(token) for token in row] for row in nearest.tolist()]
 
+    @functools.cached_property
+    def _start(self) -> int:
+        """How many tokens precede the first word: CLIP and BERT have one, and SigLIP none."""
+        return int(self._ids("")[0] == self._ids("x")[0])
+
     def _soft(self, context: Tensor, endings: Sequence[str]) -> Tensor:
-        length = context.shape[1]
+        start, length = self._start, context.shape[1]
         tokens = self._tokens([_PLACEHOLDER * length + ending for ending in endings])
-        if tokens["input_ids"].shape[1] < length + 3:
+        if tokens["input_ids"].shape[1] < start + length + 2:
             raise UserError(f"{length} context tokens leave this text model no room for a name. Use fewer.")
 
         # transformers' CLIP takes no `inputs_embeds`, but every family looks its words up in a table.
         def overwrite(table: nn.Module, ids: object, words: Tensor) -> Tensor:
-            return torch.cat([words[:, :1], context.to(words.dtype), words[:, 1 + length :]], dim=1)
+            return torch.cat([words[:, :start], context.to(words.dtype), words[:, start + length :]], dim=1)
 
         with self.table.register_forward_hook(overwrite):
-            return self.run(tokens)
+            return self._run(tokens)
+
+    def _run(self, tokens: Tokens) -> Tensor:
+        with Runtime(self.table.weight.device, self.precision).autocast():
+            return self.run(tokens).float()
+
+    def _ids(self, text: str) -> list[int]:
+        return self.tokenize([text])["input_ids"][0].tolist()
 
     def _tokens(self, sentences: list[str]) -> Tokens:
         return {key: value.to(self.table.weight.device) for key, value in self.tokenize(sentences).items()}
 
 
-def load_transformer(model: str) -> TextTransformer:
-    """Of whichever family the model is. It is frozen, so all its users share it."""
-    return _load(model, model_stamp(model))
+def _compute_only_last_position(block: Any) -> None:
+    """For the last block of a tower that pools there. Its row is broadcast over the unread ones."""
+    for layer in (block.self_attn.out_proj, block.mlp):
+        layer.register_forward_pre_hook(_last_position)
 
 
-@functools.lru_cache(2)
-def _load(model: str, stamp: str) -> TextTransformer:
-    return (TextTransformer.vision_language if is_vision_language(model) else TextTransformer.sbert)(model)
+def _last_position(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+    return inputs[0][:, -1:]
+
+
+def load_transformer(model: str, precision: str = "fp32") -> TextTransformer:
+    """Of whichever family the model is, shared by all its users. A sentence encoder stays in fp32."""
+    return load_once(_transformer, model, precision)
+
+
+def _transformer(model: str, precision: str) -> TextTransformer:
+    if not is_vision_language(model):
+        return TextTransformer.sbert(model)
+    transformer = TextTransformer.vision_language(model)
+    if precision == "bf16":
+        for layer in transformer.module.modules():
+            if type(layer) is nn.Linear:  # Cast once, as autocast would for every step.
+                layer.weight.data = layer.weight.data.bfloat16()
+        if choose := getattr(transformer.module, "set_attn_implementation", None):
+            choose("eager")  # On a CPU, fused attention's backward pass in bf16 takes a fifth of a step.
+    return replace(transformer, precision=precision)

@@ -30,11 +30,16 @@ def look_up(path: Path, classes: Sequence[ImageClass]) -> np.ndarray:
     """Each class's vector, found by its name or else its label, in any spelling."""
     exact = read_vectors(path)
     vectors = {canonical(name): vector for name, vector in exact.items()} | exact
-    spellings = ((each.name, each.id, canonical(each.name), canonical(each.id)) for each in classes)
-    found = [next((vectors[key] for key in keys if key and key in vectors), None) for keys in spellings]
-    if missing := [each for each, vector in zip(classes, found, strict=True) if vector is None]:
+
+    def find(image_class: ImageClass) -> np.ndarray | None:
+        given = (image_class.name, image_class.id)
+        return next(
+            (vectors[key] for key in (*given, *map(canonical, given)) if key and key in vectors), None
+        )
+
+    if missing := [image_class for image_class in classes if find(image_class) is None]:
         raise UserError(f"{path} has no vector for these classes: {some(missing, 20)}.")
-    return np.array(found)
+    return np.array(list(map(find, classes)))
 
 
 def _refuse_conflicts(path: Path, names: list[str], features: np.ndarray) -> None:

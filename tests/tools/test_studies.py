@@ -1,18 +1,25 @@
 import pytest
-from helpers import MINILM, QUICK, RESNET, options, shared
+from helpers import MINILM, QUICK, RESNET, options
 
 from episodes.errors import UserError
 from fewshot_sp.config.resolution import resolve_config
 from fewshot_sp.training.loop import Trainer
 
-from studies import experiments, knowledge
+from studies import experiments, tunings
 from studies.published import published_accuracy
 from study import STUDIES, build_parser, study
 
-SMALL = {"validation.align": False, "metatrain.epochs": 1, "metatrain.cached_images": 4, "metatrain.lr": 0.02}
+SMALL = {
+    "validation.align": False,
+    "validation.episodes": 2,
+    "metatrain.steps_per_epoch": 1,
+    "metatrain.epochs": 1,
+    "metatrain.cached_images": 4,
+    "metatrain.lr": 0.02,
+}
 TUNE = {"tune.test_images": 2, "tune.seeds": 2, "tune.epochs": 2, "knowledge.score_epochs": 1}
 ROWS = {"text": 3, "components": 5, "layer": 3, "projector": 5, "classifier": 5, "size": 3, "wording": 4}
-COLUMNS = {"shots": 5, "pruning": 5, "strength": 3, "form": 3, "graphs": 3, "manual": 2}
+COLUMNS = {"shots": 5, "pruning": 5, "strength": 3, "form": 3, "graphs": 3, "manual": 2, "verdict": 6}
 
 
 @pytest.fixture(scope="module")
@@ -45,14 +52,15 @@ def test_a_prompt_study_writes_its_table_and_resumes(name, cifar, pretrained, cl
 
 
 @pytest.mark.parametrize("name", COLUMNS)
-def test_a_knowledge_study_writes_its_table_and_resumes(name, photos, tiny_clip, out, monkeypatch):
-    arguments = [name, "--data", photos, "--out", out, "--shots", 1, 2]
-    arguments += ["--graphs", "wordnet", shared("data/graphs/nell_zs")]
-    arguments += options(TUNE | {"text.model": str(tiny_clip), "tune.seeds": 2 if name == "form" else 1})
+def test_a_knowledge_study_writes_its_table_and_resumes(name, photos, tiny_siglip, out, monkeypatch):
+    (out / "facts.csv").write_text("ant,is,insect\nbonsai,is,tree\n")
+    arguments = [name, "--data", photos, "--out", out, "--shots", *([1, 8] if name == "verdict" else [1, 2])]
+    arguments += ["--graphs", "wordnet", out / "facts.csv", "--sets", photos, photos]
+    arguments += options(TUNE | {"text.model": str(tiny_siglip), "tune.seeds": 2 if name == "form" else 1})
     report = run(*arguments)
     assert len(report.table[0]) == COLUMNS[name]
-    assert (out / f"{name}.png").is_file() == (name != "manual")
-    monkeypatch.setattr(knowledge, "tune", None)
+    assert (out / f"{name}.png").is_file() == (name not in ("manual", "verdict"))
+    monkeypatch.setattr(tunings, "tune", None)
     assert run(*arguments).table == report.table
 
 
@@ -75,7 +83,7 @@ def test_rows_suit_the_config_and_share_their_episodes(config, settings, labels,
     given = QUICK | SMALL | settings | {"text.encoder": "sbert", "text.model": MINILM}
     report = run("components", "--config", config, "--data", caltech, "--out", out, *options(given))
     assert [row[0] for row in report.table[1:]] == labels
-    assert len({(each["data_fingerprint"], each["episodes_fingerprint"]) for each in results}) == 1
+    assert len({(result["data_fingerprint"], result["episodes_fingerprint"]) for result in results}) == 1
 
 
 def test_a_run_with_other_settings_cannot_stand_in(cifar, pretrained, out):

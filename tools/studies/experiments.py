@@ -11,11 +11,11 @@ from episodes.dataset import open_dataset
 from episodes.errors import UserError
 from fewshot_sp.config import Config
 from fewshot_sp.config.files import Flat, flatten
+from fewshot_sp.config.registries import BACKBONES
 from fewshot_sp.config.resolution import resolve_config
-from fewshot_sp.config.schema import BUILT_IN_BACKBONES
 from fewshot_sp.evaluation import evaluate
 from fewshot_sp.heads.scoring import interval
-from fewshot_sp.runs import find_stage
+from fewshot_sp.runs.folder import find_stages
 from fewshot_sp.training import metatrain, pretrain
 from fewshot_sp.training.record import stage_settings
 
@@ -34,7 +34,7 @@ class Experiments:
         self.options, self.settings, self.recipe = options, settings, options.config or "cifar-fs-cpu"
         self.config = self._resolved({})
         self.dataset = open_dataset(self.config.data)
-        self.is_pretrained = self.config.model.backbone not in BUILT_IN_BACKBONES
+        self.is_pretrained = self.config.model.backbone not in BACKBONES
         if options.init and not self._fits_init(self.config):
             raise UserError(
                 f"{options.init} was not pre-trained to the end with this config's data and settings."
@@ -46,11 +46,11 @@ class Experiments:
         table: list[list[object]] = [["", *(row.label for row in rows)]]
         for shots in self.options.shots or shot_counts:
             results = [self._test(row, shots) for row in rows]
-            scores = [torch.tensor(each["episode_accuracies"], dtype=torch.float64) for each in results]
-            table.append([f"{shots}-shot", *("{:.2f} ± {:.2f}".format(*interval(each)) for each in scores)])
-            gains = ("{:+.2f} ± {:.2f}".format(*interval(each - scores[0])) for each in scores[1:])
+            scores = [torch.tensor(result["episode_accuracies"], dtype=torch.float64) for result in results]
+            table.append([f"{shots}-shot", *("{:.2f} ± {:.2f}".format(*interval(row)) for row in scores)])
+            gains = ("{:+.2f} ± {:.2f}".format(*interval(row - scores[0])) for row in scores[1:])
             table.append(["Against the first, paired", "", *gains])
-            if any(published := [each["published"] for each in results]):
+            if any(published := [result["published"] for result in results]):
                 table.append(["Published", *published])
         task = "{dataset}, {episodes:,} {ways}-way episodes of the {split} classes".format(**results[0])
         return Report(f"{task}, with `{self.recipe}`; ± is the 95% interval.", list(zip(*table, strict=True)))
@@ -71,7 +71,7 @@ class Experiments:
         if self.is_pretrained or config.metatrain.from_scratch:
             return None
         if self.options.init and self._fits_init(config):
-            return find_stage(self.options.init, latest=False).path
+            return find_stages(self.options.init)[0].path
         run = self._folder("pretrain", config)
         pretrain(run, config=self.recipe, settings=settings, device=self.options.device)
         return run / "pretrain"
@@ -96,8 +96,8 @@ class Experiments:
         return self.options.out / f"{stage}-{key[:8]}"
 
     def _fits_init(self, config: Config) -> bool:
-        def essence(each: Config) -> tuple[object, ...]:
-            return each.seed, each.model, each.pretrain, each.data.dataset, each.data.path
+        def essence(of: Config) -> tuple[object, ...]:
+            return of.seed, of.model, of.pretrain, of.data.dataset, of.data.path
 
-        stage = find_stage(self.options.init, latest=False)
+        stage = find_stages(self.options.init)[0]
         return stage.path.name == "pretrain" and stage.finished and essence(stage.config()) == essence(config)

@@ -51,9 +51,9 @@ def layer(experiments: Experiments) -> Report:
     for row in rows:
         stage = experiments.trained(row, (experiments.options.shots or [1])[0])
         assert stage
-        scored = [each for each in Stage(stage).history() if "val_accuracy" in each]
+        scored = [epoch for epoch in Stage(stage).history() if "val_accuracy" in epoch]
         curves[f"layer {row.label}"] = Curve(
-            [each["epoch"] for each in scored], [each["val_accuracy"] for each in scored]
+            [epoch["epoch"] for epoch in scored], [epoch["val_accuracy"] for epoch in scored]
         )
     return replace(report, figure=line_figure(curves, "epoch", "validation accuracy (%)"))
 

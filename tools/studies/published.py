@@ -42,8 +42,8 @@ def published_accuracy(stage: str, config: Config, result: dict[str, Any]) -> fl
     if any(result[key] != value for key, value in protocol.items()) or config.data.class_names:
         return None
 
-    def recipe(each: Config) -> tuple[object, ...]:
-        return stage_settings(stage, each) | {"seed": None}, each.pretrain, each.test.augment
+    def recipe(of: Config) -> tuple[object, ...]:
+        return stage_settings(stage, of) | {"seed": None}, of.pretrain, of.test.augment
 
     for their_stage, settings, figures in FIGURES:
         theirs = resolve_config(benchmark, settings | {"metatrain.shots": shots})

@@ -8,7 +8,10 @@ from fewshot_sp.text.knowledge.facts import load_graph, match_and_report
 
 
 def definitions(
-    settings: KnowledgeSettings, with_ancestors: bool, classes: Sequence[ImageClass]
+    settings: KnowledgeSettings,
+    with_ancestors: bool,
+    classes: Sequence[ImageClass],
+    earlier: Sequence[ImageClass],
 ) -> list[list[list[str]]]:
     """For each class, groups of sentences: its own definition, and those of all that it is a kind of."""
     graph = load_graph(settings.graph)
@@ -19,7 +22,7 @@ def definitions(
         ]
         if (entity := match.entity)
         else []
-        for match in match_and_report(graph, settings, classes)
+        for match in match_and_report(graph, settings, classes, earlier)
     ]
 
 
@@ -27,6 +30,6 @@ def descriptions(settings: KnowledgeSettings, classes: Sequence[ImageClass]) -> 
     """Each class's own, or else its entity's."""
     matches = match_and_report(load_graph(settings.graph), settings, classes)
     return [
-        each.description or (match.entity.description if match.entity else "")
-        for each, match in zip(classes, matches, strict=True)
+        image_class.description or (match.entity.description if match.entity else "")
+        for image_class, match in zip(classes, matches, strict=True)
     ]

@@ -26,7 +26,9 @@ def explain(
         "relations": {
             name: {"kept": kept[name], **_scores(pruning, number)} for number, name in enumerate(relations)
         },
-        "classes": {each.id: {"name": each.name, **_subgraph(known, kept)} for each, known in facts.items()},
+        "classes": {
+            entry.id: {"name": entry.name, **_subgraph(known, kept)} for entry, known in facts.items()
+        },
         "nearest_words": nearest_words,
         "correlation": None if features is None else _correlation(features, pruning.settings.feature_loss),
     }

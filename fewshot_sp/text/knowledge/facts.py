@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from episodes.errors import UserError, some
+from episodes.errors import UserError, listing, some
 from episodes.names import ImageClass, canonical
 from episodes.sampler import derangement
 from fewshot_sp.config.text import KnowledgeSettings
@@ -21,6 +21,8 @@ from fewshot_sp.text.knowledge.matching import Match, match_classes
 from fewshot_sp.text.knowledge.triples import TripleGraph
 
 log = logging.getLogger(__name__)
+
+_MATCHES_LISTED = 10
 
 
 class Facts(NamedTuple):
@@ -48,8 +50,8 @@ def load_graph(name: str) -> Graph:
 class KnowledgeBase:
     """Matches classes to a graph as they are first asked for, and keeps their subgraphs."""
 
-    def __init__(self, settings: KnowledgeSettings, model: str, seed: int) -> None:
-        self.settings, self.model, self.seed = settings, model, seed
+    def __init__(self, settings: KnowledgeSettings, model: str, seed: int, precision: str = "fp32") -> None:
+        self.settings, self.model, self.seed, self.precision = settings, model, seed, precision
         self.facts: dict[ImageClass, Facts] = {}
         self._subgraphs: dict[ImageClass, Subgraphs] = {}
 
@@ -57,31 +59,32 @@ class KnowledgeBase:
     def graph(self) -> Graph:
         return load_graph(self.settings.graph)
 
-    def add_dataset(self, classes: Sequence[ImageClass]) -> None:
-        """Matches all its classes together, so that each is the others' context."""
-        known = {canonical(text) for each in classes for text in (each.id, each.name)}
+    def add_splits(self, splits: Sequence[Sequence[ImageClass]]) -> None:
+        """A class is matched beside those of its own split and of earlier ones, and never of later ones."""
+        known = {canonical(text) for split in splits for entry in split for text in (entry.id, entry.name)}
         if strays := [label for label in self.settings.matches if canonical(label) not in known]:
             raise UserError(f"knowledge.matches names classes that the data lacks: {some(strays)}.")
-        self.subgraphs(classes, torch.device("cpu"))
+        for classes in splits:
+            self._add(classes, list(self.facts))
 
     def subgraphs(self, classes: Sequence[ImageClass], device: torch.device) -> Subgraphs:
-        if any(each not in self.facts for each in classes):
-            facts = self._gather(classes)
-            tensors = self._tensors(classes, facts)
-            for row, each in enumerate(classes):
-                self.facts.setdefault(each, facts[row])
-                self._subgraphs.setdefault(each, Subgraphs(*(part[row] for part in tensors)))
-        parts = zip(*(self._subgraphs[each] for each in classes), strict=True)
+        """One row for each class."""
+        self._add(classes, [image_class for image_class in classes if image_class in self.facts])
+        parts = zip(*(self._subgraphs[image_class] for image_class in classes), strict=True)
         return Subgraphs(
             *(torch.stack(part).to(device, non_blocking=device.type == "cuda") for part in parts)
         )
 
-    def _gather(self, classes: Sequence[ImageClass]) -> list[Facts]:
-        matches = match_and_report(self.graph, self.settings, classes)
+    def _add(self, classes: Sequence[ImageClass], earlier: Sequence[ImageClass]) -> None:
+        if not (new := [image_class for image_class in classes if image_class not in self.facts]):
+            return
+        matches = match_and_report(self.graph, self.settings, new, earlier)
         if self.settings.shuffle_entities:
             order = derangement(len(matches), self.seed)
             matches = [matches[index]._replace(method="shuffled") for index in order]
-        return [Facts(match, self._edges(match.entity) if match.entity else []) for match in matches]
+        facts = [Facts(match, self._edges(match.entity) if match.entity else []) for match in matches]
+        self.facts |= zip(new, facts, strict=True)
+        self._subgraphs |= zip(new, map(Subgraphs, *self._tensors(new, facts)), strict=True)
 
     def _edges(self, entity: Entity) -> list[Edge]:
         return sorted(
@@ -93,45 +96,52 @@ class KnowledgeBase:
 
     def _tensors(self, classes: Sequence[ImageClass], facts: Sequence[Facts]) -> Subgraphs:
         """Node features are the text model's frozen vectors, at a length of √width."""
-        names = [each.name for each in classes]
+        names = [image_class.name for image_class in classes]
         entities = [
-            known.match.entity or Entity("", each.name, each.description)
-            for each, known in zip(classes, facts, strict=True)
+            known.match.entity or Entity("", image_class.name, image_class.description)
+            for image_class, known in zip(classes, facts, strict=True)
         ]
         entity_texts = [self._text(entity) for entity in entities]
         texts = sorted(
-            {*names, *entity_texts, *(self._text(edge.neighbour) for each in facts for edge in each.edges)}
+            {*names, *entity_texts, *(self._text(edge.neighbour) for known in facts for edge in known.edges)}
         )
-        vectors = torch.from_numpy(_unit_vectors(self.model, texts))
+        vectors = torch.from_numpy(_unit_vectors(self.model, texts, self.precision))
         vector = dict(zip(texts, vectors * vectors.shape[1] ** 0.5, strict=True))
 
         relations = self.graph.relations
         sums = torch.zeros(len(classes), len(relations), vectors.shape[1])
         counts = torch.zeros(len(classes), len(relations))
-        for row, each in enumerate(facts):
-            for edge in each.edges:
+        for row, known in enumerate(facts):
+            for edge in known.edges:
                 sums[row, relations.index(edge.relation)] += vector[self._text(edge.neighbour)]
                 counts[row, relations.index(edge.relation)] += 1
         query, entity = (torch.stack([vector[text] for text in group]) for group in (names, entity_texts))
         return Subgraphs(query, entity, sums / counts.clamp(min=1)[..., None], counts)
 
 
-def match_and_report(graph: Graph, settings: KnowledgeSettings, classes: Sequence[ImageClass]) -> list[Match]:
+def match_and_report(
+    graph: Graph,
+    settings: KnowledgeSettings,
+    classes: Sequence[ImageClass],
+    earlier: Sequence[ImageClass] = (),
+) -> list[Match]:
+    """One match for each of `classes`. The `earlier` ones only help to tell their senses."""
     require_names(classes)
-    matches = match_classes(
-        graph, classes, functools.partial(_unit_vectors, settings.matcher), settings.matches
+    encode = functools.partial(_unit_vectors, settings.matcher)
+    matches = match_classes(graph, [*earlier, *classes], encode, settings.matches)[len(earlier) :]
+    ranked = sorted(zip(classes, matches, strict=True), key=lambda pair: pair[1].score)
+    lines = (
+        f"{image_class.name}: {match.score:.2f} by {match.method}, "
+        + (f"{match.entity.id} {match.entity.definition[:60]}" if match.entity else "no entity")
+        for image_class, match in ranked
     )
-    width = max(len(each.name) for each in classes)
-    for each, match in zip(classes, matches, strict=True):
-        found = f"{match.entity.id} {match.entity.definition[:60]}" if match.entity else "no entity"
-        flag = "POOR" if match.poor else ""
-        log.info("%*s %4s %.2f by %-10s %s", width, each.name, flag, match.score, match.method, found)
-    if poor := [each for each, match in zip(classes, matches, strict=True) if match.poor]:
+    log.info("Matches, the least certain first:%s", listing(lines, _MATCHES_LISTED))
+    if poor := [image_class for image_class, match in ranked if match.poor]:
         log.warning(
             "Doubtful matches: %s. Override with --set 'knowledge.matches={CLASS: ID}'.", some(poor, 20)
         )
     return matches
 
 
-def _unit_vectors(model: str, sentences: Sequence[str]) -> np.ndarray:
-    return F.normalize(torch.from_numpy(encode_sentences(model, sentences))).numpy()
+def _unit_vectors(model: str, sentences: Sequence[str], precision: str = "fp32") -> np.ndarray:
+    return F.normalize(torch.from_numpy(encode_sentences(model, sentences, precision))).numpy()

@@ -33,19 +33,19 @@ def match_classes(
     graph: Graph, classes: Sequence[ImageClass], encode: Encode, overrides: Mapping[str, str]
 ) -> list[Match]:
     """A sense wins by its own odds, its fit to the name and description, and the other classes' senses."""
-    given = [_given(graph, each, overrides) for each in classes]
+    given = [_given(graph, image_class, overrides) for image_class in classes]
     options = _options(graph, classes, given, encode)
-    flat = [candidate for each in options for candidate in each]
+    flat = [candidate for senses in options for candidate in senses]
     if not flat:
         return [match or Match(None, "none", 0) for match in given]
-    owners = np.repeat(np.arange(len(classes)), [len(each) for each in options])
+    owners = np.repeat(np.arange(len(classes)), [len(senses) for senses in options])
 
     definitions = encode([candidate.entity.definition for candidate in flat])
-    fit = (encode([f"a photo of a {each.name}" for each in classes])[owners] * definitions).sum(axis=1)
+    fit = (encode([f"a photo of a {entry.name}" for entry in classes])[owners] * definitions).sum(axis=1)
     evidence = np.array([candidate.prior for candidate in flat]) + _WEIGHTS["name"] * fit
-    if any(each.description for each in classes):
-        described = encode([each.description for each in classes]) * [
-            [bool(each.description)] for each in classes
+    if any(entry.description for entry in classes):
+        described = encode([entry.description for entry in classes]) * [
+            [bool(entry.description)] for entry in classes
         ]
         evidence += _WEIGHTS["description"] * (described[owners] * definitions).sum(axis=1)
     affinity = _WEIGHTS["topic"] * definitions @ definitions.T
@@ -83,18 +83,18 @@ def _options(
 ) -> list[list[Candidate]]:
     """Each class's candidates. Where the graph offers all its entities, those with the nearest names."""
     options = [
-        graph.candidates(each.name) if match is None else [Candidate(match.entity)] if match.entity else []
-        for each, match in zip(classes, given, strict=True)
+        graph.candidates(entry.name) if match is None else [Candidate(match.entity)] if match.entity else []
+        for entry, match in zip(classes, given, strict=True)
     ]
-    if crowded := [number for number, each in enumerate(options) if len(each) > 100]:
+    if crowded := [number for number, senses in enumerate(options) if len(senses) > 100]:
         names = sorted({candidate.entity.name for number in crowded for candidate in options[number]})
         similarities = encode([classes[number].name for number in crowded]) @ encode(names).T
         for number, row in zip(crowded, similarities, strict=True):
             nearest = {names[index]: row[index] for index in row.argsort()[-_SHORTLIST:]}
             options[number] = [
-                each._replace(prior=each.prior + 20 * nearest[each.entity.name])
-                for each in options[number]
-                if each.entity.name in nearest
+                sense._replace(prior=sense.prior + 20 * nearest[sense.entity.name])
+                for sense in options[number]
+                if sense.entity.name in nearest
             ]
     return options
 

@@ -19,7 +19,7 @@ from fewshot_sp.text.knowledge.encoder import GraphEncoder, Subgraphs
 from fewshot_sp.text.knowledge.explanations import explain
 from fewshot_sp.text.knowledge.facts import KnowledgeBase
 from fewshot_sp.text.knowledge.pruning import Pruning
-from fewshot_sp.text.source import VECTOR_FILE, TextRecipe, TextSource, vector_key
+from fewshot_sp.text.source import VECTOR_FILE, TextRecipe, TextSource, by_key, vector_key
 from fewshot_sp.text.transformer import TextTransformer, load_transformer
 from fewshot_sp.text.vector_file import Vectors, read_vectors, write_vectors
 
@@ -59,26 +59,30 @@ class KnowledgeText(TextSource):
     @classmethod
     def create(cls, recipe: TextRecipe, splits: Sequence[Sequence[ImageClass]]) -> Self:
         base = KnowledgeBase(recipe.knowledge, recipe.text.model or recipe.knowledge.text_model, recipe.seed)
-        return cls.of(recipe, [image_class for split in splits for image_class in split], "inductive", base)
+        return cls.of(recipe, splits, "inductive", base)
 
     @classmethod
-    def of(cls, recipe: TextRecipe, classes: Sequence[ImageClass], form: Form, base: KnowledgeBase) -> Self:
-        require_names(classes)
-        transformer = load_transformer(base.model)
+    def of(
+        cls, recipe: TextRecipe, splits: Sequence[Sequence[ImageClass]], form: Form, base: KnowledgeBase
+    ) -> Self:
+        """New prompts of any `form`, to be trained on the first of the `splits`."""
+        require_names([image_class for split in splits for image_class in split])
+        transformer = load_transformer(base.model, base.precision)
         if form != "coop":
-            base.add_dataset(classes)
+            base.add_splits(splits)
         shape = Shape(
             form=form,
             model=base.model,
-            width=transformer.encode(["a"]).shape[1],
+            width=transformer.width,
             token_width=transformer.table.embedding_dim,
             relations=[] if form == "coop" else base.graph.relations,
-            classes=len(classes),
+            classes=len(splits[0]),
             epochs=recipe.epochs,
         )
         torch.manual_seed(recipe.seed)
         text = cls(recipe, shape, base)
-        text.context.data *= transformer.table.weight.std().item()
+        text.base_classes = splits[0]
+        text.context.data *= transformer.token_spread
         if words := recipe.knowledge.context_words:
             start = transformer.word_vectors(words)[-text.context.shape[1] :]
             text.context.data[:, -len(start) :] = start.cpu()
@@ -97,7 +101,7 @@ class KnowledgeText(TextSource):
         facts = self.base.facts
         classes = list(facts) if self.shape.form == "inductive" else self.base_classes
         vectors = self.encode(classes).cpu().numpy()
-        write_vectors(folder / VECTOR_FILE, dict(zip(map(vector_key, classes), vectors, strict=True)))
+        write_vectors(folder / VECTOR_FILE, by_key(classes, vectors))
         features = self.graph_features(self.base_classes) if facts else None
         words = self.transformer.nearest_words(self.context.flatten(0, 1), 5)
         explanation = explain(self.shape.relations, facts, self.pruning, features, words)
@@ -105,26 +109,35 @@ class KnowledgeText(TextSource):
 
     @property
     def transformer(self) -> TextTransformer:
-        return load_transformer(self.shape.model)
+        return load_transformer(self.shape.model, self.base.precision)
 
     def calibrate(self, base_classes: Sequence[ImageClass]) -> None:
         self.base_classes = base_classes
         super().calibrate(base_classes)
 
     def encode(self, classes: Sequence[ImageClass]) -> Tensor:
-        if all(vector_key(each) in self._saved for each in classes):
-            return to_device(self.centre, np.stack([self._saved[vector_key(each)] for each in classes]))
-        endings = [f"{each.name}." for each in classes]
-        if self.shape.form == "coop":
-            return self.transformer.encode_soft(self.context.expand(len(classes), -1, -1), endings)
+        if self._saved.keys() >= set(keys := list(map(vector_key, classes))):
+            return to_device(self.centre, np.stack([self._saved[key] for key in keys]))
+        return self.blended(self.encode_prompts(self.contexts(classes), classes), classes)
 
-        entity, neighbourhood = self._neighbourhoods(classes)
-        features = self.encoder(entity, neighbourhood)
+    def contexts(self, classes: Sequence[ImageClass]) -> Tensor:
+        """(classes, context tokens, token width)"""
+        if self.shape.form == "coop":
+            return self.context.expand(len(classes), -1, -1)
+        features = self.graph_features(self.base_classes if self.sharing else classes)
         offsets = self.sharing(features.T).T[None] if self.sharing else features[:, None]
-        context = (self.context + self.knowledge.strength * offsets).expand(len(classes), -1, -1)
-        vectors = self.transformer.encode_soft(context, endings)
-        if not (self.knowledge.blend and self.knowledge.strength):  # No strength means no graph at all.
+        return (self.context + self.knowledge.strength * offsets).expand(len(classes), -1, -1)
+
+    def encode_prompts(self, contexts: Tensor, classes: Sequence[ImageClass]) -> Tensor:
+        """(classes, width): each class's context and name, through the text model."""
+        return self.transformer.encode_soft(contexts, [f"{image_class.name}." for image_class in classes])
+
+    def blended(self, vectors: Tensor, classes: Sequence[ImageClass]) -> Tensor:
+        """The encoded prompts (classes, width), with any direct path from the graph added."""
+        has_graph = self.shape.form != "coop" and self.knowledge.strength
+        if not (has_graph and self.knowledge.blend):
             return vectors
+        entity, neighbourhood = self._neighbourhoods(classes)
         # Node features are already in the text model's space, so this path has nothing to overfit.
         return F.normalize(vectors) + self.knowledge.blend * (
             F.normalize(entity) + F.normalize(neighbourhood)

@@ -14,11 +14,15 @@ MAX_RELATION_TYPES = 256
 MAX_ENTITIES = 200_000
 
 _TRIPLES = {
-    "head": ["head", "subject", "source"],
-    "relation": ["relation", "predicate", "property"],
-    "tail": ["tail", "object", "target"],
+    "head": ["head", "subject", "source", "entity1", "e1", "headentity", "headid", "node1"],
+    "relation": ["relation", "predicate", "property", "rel", "relationtype", "relationid"],
+    "tail": ["tail", "object", "target", "entity2", "e2", "tailentity", "tailid", "node2"],
 }
-_ENTITIES = {"id": ["id", "entity"], "name": ["name", "label"], "description": ["description", "definition"]}
+_ENTITIES = {
+    "id": ["id", "entity", "entityid", "qid"],
+    "name": ["name", "label", "title", "entityname"],
+    "description": ["description", "definition", "gloss"],
+}
 
 
 class TripleGraph(Graph):

@@ -106,16 +106,16 @@ class WordNet(Graph):
 
     def _parts(self, words: list[str]) -> list[Candidate]:
         """Senses of shorter runs of the words. A name's last word says what kind of thing it is."""
-        kinds = {each.entity.id for each in self._senses(words[-1], by_name=False)} if words else set()
+        kinds = {sense.entity.id for sense in self._senses(words[-1], by_name=False)} if words else set()
         candidates = []
         for start, end in itertools.combinations(range(len(words) + 1), 2):
-            for each in self._senses("_".join(words[start:end]), by_name=False):
-                is_a_kind = any(_id(above) in kinds for above in _ancestors(self._synset(each.entity.id)))
+            for sense in self._senses("_".join(words[start:end]), by_name=False):
+                is_a_kind = any(_id(above) in kinds for above in _ancestors(self._synset(sense.entity.id)))
                 covered: float = (
                     end - start + (is_a_kind and end < len(words))
                 )  # "Maple" covers "maple tree".
                 covered -= 0.5 * (end < len(words) and not is_a_kind)
-                candidates.append(each._replace(prior=each.prior + _ODDS["word"] * covered))
+                candidates.append(sense._replace(prior=sense.prior + _ODDS["word"] * covered))
         return candidates
 
     def _senses(self, spelling: str, by_name: bool) -> list[Candidate]:
@@ -148,7 +148,7 @@ def _id(synset: Any) -> str:
 
 def _ancestors(synset: Any) -> set[Any]:
     """Itself too, but not the two top levels, which nearly everything shares."""
-    return {each for path in synset.hypernym_paths() for each in path[2:]}
+    return {above for path in synset.hypernym_paths() for above in path[2:]}
 
 
 def _entity(synset: Any) -> Entity:
@@ -157,16 +157,25 @@ def _entity(synset: Any) -> Entity:
 
 
 def _installed() -> Path | None:
-    folders = [_SYSTEM_FOLDER, *(Path(root, "corpora", "wordnet") for root in nltk.data.path)]
-    return next((folder for folder in folders if (folder / "data.noun").is_file()), None)
+    """NLTK's own downloader leaves its copy zipped."""
+    corpora = [Path(root, "corpora") for root in nltk.data.path]
+    for folder in (_SYSTEM_FOLDER, *(root / "wordnet" for root in corpora)):
+        if (folder / "data.noun").is_file():
+            return folder
+    return next((_unzipped(root) for root in corpora if (root / "wordnet.zip").is_file()), None)
 
 
 def _downloaded() -> Path:
     def fill(folder: Path) -> None:
+        folder.chmod(0o755)  # NLTK refuses a folder that the group may write to, as under umask 002.
         if not nltk.download("wordnet", download_dir=str(folder), quiet=True):
             raise UserError(
                 "Cannot download WordNet. Install it (Debian and Ubuntu: apt-get install wordnet-base), "
                 "or give --graph a folder that holds WordNet 3.0's data.noun."
             )
 
-    return unpack([cached_folder("downloads", "wordnet", fill) / "corpora" / "wordnet.zip"]) / "wordnet"
+    return _unzipped(cached_folder("downloads", "wordnet", fill) / "corpora")
+
+
+def _unzipped(corpora: Path) -> Path:
+    return unpack([corpora / "wordnet.zip"]) / "wordnet"

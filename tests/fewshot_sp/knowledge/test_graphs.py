@@ -1,12 +1,19 @@
+import logging
+import os
+import zipfile
 from pathlib import Path
 
+import nltk
 import pytest
 import yaml
 from helpers import MINILM, shared
 
 from episodes.errors import UserError
 from episodes.names import ImageClass, name_classes
+from fewshot_sp.config.text import KnowledgeSettings
 from fewshot_sp.text.encoders import encode_sentences
+from fewshot_sp.text.knowledge import KnowledgeBase
+from fewshot_sp.text.knowledge import wordnet as module
 from fewshot_sp.text.knowledge.facts import load_graph
 from fewshot_sp.text.knowledge.matching import match_classes
 
@@ -63,8 +70,8 @@ def test_the_papers_graphs_load(name, types, triples):
     graph = load_graph(str(shared(f"data/graphs/{name}")))
     edges = {
         (e.relation, *sorted([id, e.neighbour.id]))
-        for id, each in graph.entities.items()
-        for e in graph.edges(each)
+        for id, entity in graph.entities.items()
+        for e in graph.edges(entity)
     }
     assert len(graph.relations) == types
     assert 0.95 * triples < len(edges) <= triples  # Some are stated in both directions.
@@ -79,3 +86,51 @@ def test_a_file_of_triples_is_matched_by_name_and_then_by_similarity(tmp_path):
     assert (car.poor, cloud.poor) == (False, True)
     assert [edge.neighbour.name for edge in graph.edges(tiger.entity)] == ["big cat"]
     assert [edge.neighbour.name for edge in graph.edges(graph.entity("ex:wheel"))] == ["automobile"]
+
+
+@pytest.mark.parametrize(
+    "header", ["entity1,relation,entity2", "Entity 1,Relation,Entity 2", "e1,rel,e2", ""]
+)
+def test_usual_headers_are_read_as_headers(header, tmp_path):
+    (tmp_path / "triples.csv").write_text(f"{header}\ncat,eats,Q2\n")
+    (tmp_path / "entities.csv").write_text("id,title,description\nQ2,Mouse,a rodent\n")
+    graph = load_graph(str(tmp_path))
+    assert graph.relations == ["eats"]
+    assert list(graph.entities.values()) == [("Q2", "Mouse", "a rodent"), ("cat", "cat", "")]
+
+
+def test_matches_are_listed_once_and_capped(tmp_path, caplog):
+    classes = name_classes([f"item {letter}" for letter in "abcdefghijklmno"])
+    (tmp_path / "triples.tsv").write_text("".join(f"{entry.id}\tis\tthing\n" for entry in classes))
+    base = KnowledgeBase(KnowledgeSettings(graph=str(tmp_path)), MINILM, 0)
+    with caplog.at_level(logging.INFO, "fewshot_sp"):
+        base.add_splits([classes[:13], classes[13:]])
+        base.add_splits([classes])
+    assert caplog.text.count(" by name") == 10 + 2
+    assert "and 3 more" in caplog.text
+
+
+def zip_wordnet(corpora):
+    corpora.mkdir()
+    with zipfile.ZipFile(corpora / "wordnet.zip", "w") as archive:
+        archive.writestr("wordnet/data.noun", "nouns")
+    return True
+
+
+def test_nltks_zipped_wordnet_is_found(tmp_path, monkeypatch):
+    zip_wordnet(tmp_path / "corpora")
+    monkeypatch.setattr(module, "_SYSTEM_FOLDER", tmp_path / "absent")
+    monkeypatch.setattr(nltk.data, "path", [str(tmp_path)])
+    assert (module._installed() / "data.noun").read_text() == "nouns"
+
+
+def test_wordnet_is_downloaded_into_a_private_folder_under_umask_002(empty_cache, monkeypatch):
+    def download(name, download_dir, quiet):
+        return not os.stat(download_dir).st_mode & 0o022 and zip_wordnet(Path(download_dir, "corpora"))
+
+    monkeypatch.setattr(nltk, "download", download)
+    before = os.umask(0o002)
+    try:
+        assert (module._downloaded() / "data.noun").read_text() == "nouns"
+    finally:
+        os.umask(before)
