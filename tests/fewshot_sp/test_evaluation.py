@@ -1,6 +1,9 @@
 import dataclasses
 import json
 import shutil
+import sys
+import types
+import weakref
 
 import numpy as np
 import pytest
@@ -209,3 +212,17 @@ def test_results_are_kept_with_their_provenance(prompted):
 def test_what_training_fixed_cannot_change_at_test_time(prompted):
     with pytest.raises(UserError, match="text.encoder"):
         evaluate(prompted, settings={"text.encoder": "glove"})
+
+
+def test_no_logits_are_kept_however_many_episodes_there_are(pretrained, monkeypatch):
+    given, held = [], []
+
+    def head(features):
+        held.append(sum(len(logits()) for logits in given if logits() is not None))
+        logits = (features.query @ features.support.mean(dim=2).mT).numpy()
+        given.append(weakref.ref(logits))
+        return torch.from_numpy(logits)
+
+    monkeypatch.setitem(sys.modules, "mine", types.SimpleNamespace(head=head))
+    evaluate(pretrained, settings={"test": {"head": "mine:head", "ways": 20, "episodes": 5000}})
+    assert 0 < max(held) < 1000
