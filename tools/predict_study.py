@@ -5,9 +5,12 @@ rest are queries. Each photo is embedded once.
 """
 
 import argparse
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -30,6 +33,12 @@ from fewshot_sp.runtime import Runtime
 
 Figures = Iterator[tuple[str, float]]
 
+CONSTANTS = {
+    "kernel._EVEN_VARIANCE": (0.09, 0.13, 0.18),
+    "kernel._NOISE": (0.1, 0.2, 0.4),
+    "names._LABEL_LOGIT": (8, 11, 15),
+}
+
 
 class Domain:
     def __init__(self, folder: Path, source: Source, model: Classifier) -> None:
@@ -50,6 +59,24 @@ class Domain:
 
     def accuracy(self, support: Tensor, query: Tensor, text: Tensor | None) -> float:
         return percent(self.fit(support, text)(self.features[query])[0].argmax(dim=1) == self.labels[query])
+
+    def accuracies(self, shots: int, draws: int) -> list[float]:
+        """Of the head alone, with all the draws as one batch."""
+        drawn = [self.draw(shots, np.random.default_rng(seed)) for seed in range(draws)]
+        support, query = map(torch.stack, zip(*drawn, strict=True))
+        features, text = (
+            self.features[support],
+            None if self.text is None else self.text.expand(draws, -1, -1),
+        )
+        examples = Support(
+            features, features, self.labels[support], int(self.labels.max()) + 1, text, space=self.model.space
+        )
+        return list(
+            map(
+                percent,
+                self.model.head.fit(examples)(self.features[query]).argmax(dim=2) == self.labels[query],
+            )
+        )
 
     def draw(self, shots: int, random: np.random.Generator) -> tuple[Tensor, Tensor]:
         orders = [random.permutation(np.flatnonzero(self.labels == way)) for way in self.labels.unique()]
@@ -109,6 +136,26 @@ def suggesting(domain: Domain, shots: int, seed: int) -> Figures:
         yield f"gain of {share} × classes suggested", ours - at_random
 
 
+def held_out(domains: list[Domain], shots: list[int], draws: int) -> Iterator[list[object]]:
+    """Each domain's accuracy with the constants that suit the other domains best."""
+    scores = []
+    for values in itertools.product(*CONSTANTS.values()):
+        with ExitStack() as patches:
+            for name, value in zip(CONSTANTS, values, strict=True):
+                patches.enter_context(patch(f"fewshot_sp.heads.{name}", value))
+            scores.append([[domain.accuracies(count, draws) for count in shots] for domain in domains])
+    grid = torch.tensor(scores)  # (constants, domains, shots, draws)
+    means = grid.mean(dim=(2, 3))
+    chosen = grid[(means.sum(dim=1, keepdim=True) - means).argmax(dim=0), range(len(domains))]
+    for count, values in zip(shots, chosen.unbind(dim=1), strict=True):
+        yield row("accuracy, constants from the other domains", count, values)
+
+
+def row(name: str, shots: int, values: Tensor) -> list[object]:
+    """`values` is (domains, draws)."""
+    return [name, shots, *values.mean(dim=1).tolist(), *interval(values.mean(dim=0))]
+
+
 def study(domains: Path, backbone: str | None, head: str | None, shots: list[int], draws: int) -> None:
     source = Source(backbone=backbone, head=head)
     model = source.new()
@@ -127,8 +174,9 @@ def study(domains: Path, backbone: str | None, head: str | None, shots: list[int
                 for name, value in figures:
                     rows[name, count][column, seed] = value
     table: list[list[object]] = [["figure", "shots", *found, "mean", "± over draws"]]
-    for (name, count), values in sorted(rows.items()):
-        table.append([name, count, *values.mean(dim=1).tolist(), *interval(values.mean(dim=0))])
+    table += [row(*key, rows[key]) for key in sorted(rows)]
+    if not head:
+        table += held_out(list(found.values()), [count for count in shots if count], draws)
     print(as_markdown(table))
 
 

@@ -6,7 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_POOLED_SHARE = 0.5  # Of the kernel. The middle layers share the rest equally.
+# Where the photos' pooled features vary little, the model has few words for them, and texture matters more.
+_EVEN_VARIANCE = 0.13  # At this variance they get half the kernel, and the middle layers share the rest.
+_POOLED_SHARES = (0.25, 0.85)
 _NOISE = 0.2  # On the labels, beside a kernel whose mean variance is 1.
 
 
@@ -14,17 +16,23 @@ class Standardiser:
     """Normalises each kind of feature, centres it on some examples, and gives it its share of the variance.
 
     `features` is (episodes, n, sum of `widths`), and `real` (episodes, n, 1) is zero for padding.
+    By default the examples decide the `pooled_share`.
     """
 
-    def __init__(self, features: Tensor, real: Tensor, widths: Sequence[int]) -> None:
+    def __init__(
+        self, features: Tensor, real: Tensor, widths: Sequence[int], pooled_share: float | None = None
+    ) -> None:
         self.widths = list(widths) if len(widths) > 1 else [features.shape[-1]]
         self.mean = F.normalize(real, p=1, dim=1).mT @ self.unit(features)
-        others = len(self.widths) - 1
-        shares = [_POOLED_SHARE, *[(1 - _POOLED_SHARE) / others] * others] if others else [1]
-        scales = []
-        for mean, share in zip(self.mean.split(self.widths, dim=2), shares, strict=True):
-            variance = 1 - mean.square().sum(dim=2, keepdim=True)  # Of unit vectors.
-            scales.append((share / variance.where(variance > 1e-5, 1)).sqrt().expand_as(mean))
+        means, count = self.mean.split(self.widths, dim=2), real.sum(dim=1, keepdim=True)
+        variances = [1 - mean.square().sum(dim=2, keepdim=True) for mean in means]  # Of unit vectors.
+        odds = (variances[0] * count / (count - 1).clamp(min=1) / _EVEN_VARIANCE).square()
+        pooled, others = pooled_share or (odds / (1 + odds)).clamp(*_POOLED_SHARES), len(means) - 1
+        shares = [pooled, *[(1 - pooled) / others] * others] if others else [1]
+        kinds = zip(means, shares, variances, strict=True)
+        scales = [
+            (share / spread.where(spread > 1e-5, 1)).sqrt().expand_as(mean) for mean, share, spread in kinds
+        ]
         self.scale = torch.cat(scales, dim=2)
 
     def unit(self, features: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ _USELESS_NAMES = 0.5  # The prior probability that the names say nothing.
 _RARE_BONUS = 2.2  # Over 1 + a class's examples, since regression under-predicts small classes.
 _NOVELTY_BONUS = 0.55  # To a class with only a name, for each deviation of a photo from the examples.
 _SHARPNESS, _SHARPNESS_SPREAD = 0.9, 0.5  # The log-normal prior of the inverse temperature.
+_NOVELTY_SHARE = 0.5  # The pooled features' share in telling strangers, for which texture always matters.
 _SPREAD, _SPREAD_PHOTOS = 0.35, 10.0  # The prior deviation of known photos' log variance, and its weight.
 _LONE_SHIFT, _LONE_WEIGHT = (
     0.3,
@@ -59,9 +60,11 @@ class Process:
         self.bias = (_RARE_BONUS / (1 + self.counts)).where(named | (self.counts > 0), -_FAR)
         held_out = self.regression.held_out + self.trust * cosines + self.bias
 
+        self.standardise_evenly = Standardiser(support.plain, real, space.widths, _NOVELTY_SHARE)
+        self.coverage = Regression(self.standardise_evenly(support.plain) * real, targets, total[:, 0])
         others = self.counts - labels  # How many examples of each class remain when one is held out.
         is_lone = (labels * (others == 0)).sum(dim=2)
-        novelty = _log_variance(self.regression.held_out_variance, held_out, others) - _LONE_SHIFT * is_lone
+        novelty = _log_variance(self.coverage.held_out_variance, held_out, others) - _LONE_SHIFT * is_lone
         has_pairs = total[:, 0] > 1
         centre, self.spread = _normal_fit(novelty, (real[..., 0] - (1 - _LONE_WEIGHT) * is_lone) * has_pairs)
         # Beside one example no photo is strange, and beside none only the names can make one familiar.
@@ -88,9 +91,8 @@ class Process:
         """Logits, and how many deviations further from the examples each query is than a known photo."""
         points = self.standardise(query)
         logits = points @ self.regression.weights + self.trust * self._cosines(points) + self.bias
-        return logits, (
-            _log_variance(self.regression.variance(points), logits, self.counts) - self.centre
-        ) / self.spread
+        variance = self.coverage.variance(self.standardise_evenly(query))
+        return logits, (_log_variance(variance, logits, self.counts) - self.centre) / self.spread
 
     def _cosines(self, points: Tensor) -> Tensor:
         """To each name, less those of the examples' mean."""
