@@ -92,8 +92,9 @@ def _grid(images: list[np.ndarray], maps: np.ndarray, classes: list[ImageClass],
         outline, extent = _outline(pixels), first.images[0].get_extent()
         for axes, heat in zip(others, row, strict=True):
             # Opaque, since a photo that showed through would change the colours from the bar's.
+            # matplotlib's bicubic filter would too, by blurring the peak away.
             colours = axes.imshow(
-                heat / (heat.max() or 1), "viridis", vmin=0, vmax=1, interpolation="bicubic", extent=extent
+                heat / (heat.max() or 1), "viridis", vmin=0, vmax=1, interpolation="catrom", extent=extent
             )
             axes.imshow(outline)
     for axes, title in zip(grid[0], titles, strict=True):

@@ -541,7 +541,8 @@ def contents(dataset):
     }
 
 
-@pytest.mark.parametrize("layout", list(LAYOUTS))
+# Omniglot's reader turns and shrinks its images, so test_protocols.py tests it.
+@pytest.mark.parametrize("layout", [name for name in LAYOUTS if name != "omniglot"])
 def test_every_layout_is_recognised_and_can_be_named(tmp_path, layout):
     for writer, benchmark in WRITERS[layout]:
         items = labelled({split: ids[:2] for split, ids in benchmark.classes.items()})

@@ -36,7 +36,7 @@ def test_each_kind_is_saved_and_replaces_itself(fsp, prompted, tmp_path, kind, s
 
 
 def test_an_episodes_marked_mistakes_are_the_tests(prompted):
-    settings = {"test.imbalance": 2, "test.seed": 3}
+    settings = {"test.imbalance": 2, "test.seed": 3, "test.names": "shuffled"}
     accuracy = evaluate(prompted, settings=settings, per_episode=True)["episode_accuracies"][6]
     [axes] = figures.episode_figure(prompted, 7, settings=settings).axes
     assert 0 < len(axes.patches) == round(15 * (1 - accuracy / 100))
@@ -135,6 +135,7 @@ def test_an_attention_maps_colours_are_its_bars(prompted, photos):
     inside = pixels[-top + 2 : -bottom - 2, left + 2 : right - 2].reshape(-1, 1, 4)
     bar = axes.images[0].cmap(np.arange(256), bytes=True)
     assert (np.abs(inside - bar).max(axis=2).min(axis=1) <= 2).mean() > 0.75  # The rest is the outline.
+    assert np.abs(inside - bar[250:]).max(axis=2).min() <= 2  # The peak reaches the top of the bar.
 
 
 @pytest.mark.parametrize("kind", ["tsne", "attention"])

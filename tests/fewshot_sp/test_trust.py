@@ -1,21 +1,20 @@
 """A score says truly which weights, names and classes gave it, in runs of every format."""
 
 import json
+import runpy
 import shutil
 
 import numpy as np
 import pytest
 import torch
 from generated import picture, write_text_vectors, write_thumbnails
-from helpers import QUICK, options
+from helpers import PARITY_FILES, QUICK, options
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from episodes.errors import UserError
 from fewshot_sp.cli import main
-from fewshot_sp.config.training import ModelSettings
 from fewshot_sp.evaluation import evaluate
-from fewshot_sp.models import Network
 from fewshot_sp.training import metatrain, pretrain
 
 UNSEEN = ["bed", "fox", "man", "rose", "worm"]
@@ -55,9 +54,10 @@ def copy_classes(source, names, folder):
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
     """In the authors' layout, with a classifier for CIFAR-FS's 64 base classes."""
-    backbone = Network(ModelSettings(image_size=32)).backbone
-    names = {ours: theirs for theirs, ours in backbone.timm_keys.items()}
-    state = {names[key]: value for key, value in backbone.state_dict().items()}
+    state = runpy.run_path(str(PARITY_FILES / "inputs.py"))["checkpoint"](3)["state_dict"]
+    state = {key: value for key, value in state.items() if not key.startswith(("t2i", "se_block"))}
+    for stage, side in {1: 4, 2: 2, 3: 1}.items():  # For 32 px.
+        state[f"pos_embed{stage}"] = state[f"pos_embed{stage}"][..., :side, :side]
     path = tmp_path_factory.mktemp("authors") / "cifar_fs.pth"
     torch.save({"state_dict": state | {"head.weight": torch.zeros(64, 384)}}, path)
     return path
