@@ -20,7 +20,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.datasets.folder import pil_loader
 from torchvision.transforms import Compose
 
-from fewshot_sp.heads import prototype, transductive
+from fewshot_sp.heads import Support, transductive
+from fewshot_sp.heads.prototype import Prototype
 
 from plain_recipe import TRANSFORMS, PlainNetwork
 
@@ -32,12 +33,12 @@ class PreparedPTMAP(PTMAP):
         return images
 
 
-def methods() -> dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor], Any]]:
+def methods() -> dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Support, Tensor], Tensor], Any]]:
     def unit(features: Tensor) -> Tensor:
         return F.normalize(features, dim=-1)
 
     return {
-        "prototype": (unit, prototype, SimpleShot()),
+        "prototype": (unit, lambda support, query: Prototype().fit(support)(query), SimpleShot()),
         "tim": (unit, transductive.tim, TIM(fine_tuning_lr=transductive.TIM["lr"])),
         "pt-map": (transductive.power_transform, transductive.pt_map, PreparedPTMAP()),
     }
@@ -46,9 +47,9 @@ def methods() -> dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, T
 def one_by_one(model: Any, support: Tensor, query: Tensor) -> Tensor:
     _, ways, shots, _ = support.shape
     logits = []
-    for shown, asked in zip(support, query, strict=True):
-        model.process_support_set(shown.flatten(0, 1), torch.arange(ways).repeat_interleave(shots))
-        logits.append(model(asked))
+    for examples, queries in zip(support, query, strict=True):
+        model.process_support_set(examples.flatten(0, 1), torch.arange(ways).repeat_interleave(shots))
+        logits.append(model(queries))
     return torch.stack(logits)
 
 
@@ -56,7 +57,7 @@ def one_by_one(model: Any, support: Tensor, query: Tensor) -> Tensor:
 def study(saved: Path, episodes: int) -> None:
     with np.load(saved) as file:
         indices, features = torch.from_numpy(file["indices"]), torch.from_numpy(file["features"])
-        shown, asked, answers = (
+        supports, queries, answers = (
             torch.from_numpy(file[key][:episodes]) for key in ("support", "query", "answers")
         )
 
@@ -67,10 +68,15 @@ def study(saved: Path, episodes: int) -> None:
 
     print("| Method | Ours | easyfsl | Our episodes/s | easyfsl's | Ratio |\n|---|---:|---:|---:|---:|---:|")
     for name, (prepare, ours, theirs) in methods().items():
-        support, query = (prepare(features[torch.searchsorted(indices, each)]) for each in (shown, asked))
-        ours(support[:2], query[:2]), one_by_one(theirs, support[:2], query[:2])  # Warming up.
+        support, query = (
+            prepare(features[torch.searchsorted(indices, drawn)]) for drawn in (supports, queries)
+        )
+        (
+            ours(Support.of_equal_classes(support[:2]), query[:2]),
+            one_by_one(theirs, support[:2], query[:2]),
+        )  # Warming up.
         (accuracy, rate), (their_accuracy, their_rate) = (
-            measure(ours, support, query),
+            measure(ours, Support.of_equal_classes(support), query),
             measure(one_by_one, theirs, support, query),
         )
         speeds = f"{rate:,.0f} | {their_rate:,.1f} | {rate / their_rate:.0f}×"
@@ -82,15 +88,15 @@ def seconds_from_images(saved: Path, device: str) -> float:
     """A whole test by easyfsl's quickest route, which embeds each image once. The weights are random."""
     start = time.perf_counter()
     with np.load(saved) as file:
-        indices, shown, asked = (torch.from_numpy(file[key]) for key in ("indices", "support", "query"))
+        indices, supports, queries = (torch.from_numpy(file[key]) for key in ("indices", "support", "query"))
         paths = file["origins"][indices].tolist()
     images: Any = _Files(paths)
     embedded = predict_embeddings(DataLoader(images, 32), PlainNetwork(1).to(device).eval(), device)
     features = torch.stack(embedded["embedding"].to_list()).to(device)
-    model, (_, ways, shots) = SimpleShot(), shown.shape
+    model, (_, ways, shots) = SimpleShot(), supports.shape
     labels = torch.arange(ways, device=device).repeat_interleave(shots)
     for support, query in zip(
-        *(torch.searchsorted(indices, each.flatten(1)) for each in (shown, asked)), strict=True
+        *(torch.searchsorted(indices, drawn.flatten(1)) for drawn in (supports, queries)), strict=True
     ):
         model.process_support_set(features[support], labels)
         model(features[query]).argmax(dim=1).cpu()

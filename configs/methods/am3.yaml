@@ -1,7 +1,7 @@
 # What --method am3 changes in any recipe.
 metatrain:
   metric: euclidean
-  temperature: 16
+  temperature: 32
   lr: 3.0e-3
 validation:
   align: false

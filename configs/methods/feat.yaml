@@ -3,6 +3,6 @@ text:
   encoder: none
 metatrain:
   metric: euclidean
-  temperature: 16
+  temperature: 32
 validation:
   align: false
