@@ -88,7 +88,8 @@ class Seen:
         return np.unique(np.concatenate([np.array(samples, np.uint64), *listed]))
 
     def classes_in(self, images: ImageSet, roles: Sequence[Role]) -> list[ImageClass]:
-        alike = defaultdict(list)  # Omniglot has too many classes to try every pair.
+        # Omniglot has too many classes to try every pair.
+        alike: dict[str, list[SeenClass]] = defaultdict(list)
         for known in self.classes:
             for key in (known.id, *known.samples, *_spellings(known.id, known.name)):
                 alike[key] += [known] * (known.role in roles)
