@@ -115,7 +115,8 @@ def class_digests(images: ImageSet) -> dict[ImageClass, set[str]]:
 @functools.cache
 def _spellings(id: str, name: str) -> set[str]:
     """Bare numbers are left out: class 3 of one dataset is not class 3 of another."""
-    return {canonical(text).replace(" ", "") for text in (name, readable(id)) if text}
+    texts = filter(None, (name, readable(id)))
+    return {canonical(text).replace(" ", "") + "-" * text.endswith("-") for text in texts}  # A- is not A.
 
 
 def _hex(digests: Iterable[int]) -> list[str]:
