@@ -3,20 +3,22 @@ data:
   dataset: cifar-fs
 model:
   backbone: visformer-conv
+  mirror: true
 prompt:
   scale: tokens
 text:
   encoder: sbert
   centre: true
 pretrain:
-  epochs: 8
+  epochs: 24
   batch_size: 128
   repeats: 1
   lr: 3.0e-3
   muon_lr: 0.03
   schedule: linear
   warmup: 0.05
-  validate_every: 2
+  average: 0.05
+  validate_every: 4
   rotations: 0.5
   augment: {min_crop_area: null, shift: 0.1, flip: true, randaugment: 0, cutout: 0}
 knowledge:
@@ -32,6 +34,7 @@ metatrain:
   ways: 20
   schedule: cosine
   backbone_lr: 5.0e-4
+  text_noise: 2
   cached_views: 1
   augment: {min_crop_area: null, shift: 0.1, jitter: 0, flip: true}
 validation:

@@ -1,12 +1,12 @@
-# CIFAR-FS on one GPU: the laptop recipe with a larger network and a longer, more augmented pre-training.
-# It aims at the published accuracy within 10 minutes on an H100, and has not been run on a GPU.
+# CIFAR-FS on one GPU: the laptop recipe with a wider network and a longer, more augmented pre-training.
+# It aims at 5 minutes on an H100. Its time and accuracy are unmeasured.
 extends: cifar-fs-cpu
 model:
-  backbone: visformer-mini
+  backbone: visformer-conv-wide
 text:
   encoder: clip
 pretrain:
-  epochs: 160
+  epochs: 120
   batch_size: 512
   lr: 2.0e-3
   muon_lr: 0.02
@@ -14,8 +14,9 @@ pretrain:
   validate_every: 10
   augment: {shift: 0.125, randaugment: 2, cutout: 0.5}
 metatrain:
-  epochs: 10
   cached_views: 2
   cached_images: 600
 validation:
   images_per_class: null
+test:
+  views: 4

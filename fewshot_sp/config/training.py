@@ -60,6 +60,7 @@ class MetatrainSettings(TrainingSettings):
     queries: Shots = 15
     metric: Literal["cosine", "euclidean"] = "cosine"
     temperature: PositiveFloat = 0.2
+    text_noise: NonNegativeFloat = 0  # Added to each prompt, as a multiple of its text vector's length.
     from_scratch: bool = False
     tune: Literal["backbone", "tail", "support-tail", "prompt"] = "backbone"
     backbone_lr: PositiveFloat = 1e-6

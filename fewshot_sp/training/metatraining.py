@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -114,7 +115,9 @@ class Metatraining(NetworkObjective):
         places = torch.arange(episodes.query.numel(), device=labels.device).view_as(episodes.query)[:, share]
         text, prompts = self._class_vectors(episodes), None
         if text is not None and self.needs.text == "prompt":
-            prompts = text[:, :, None].expand(-1, -1, episodes.support.shape[2], -1).flatten(0, 2)
+            prompts = self._noisy(text.flatten(0, 1), [*seed, 3]).repeat_interleave(
+                episodes.support.shape[2], 0
+            )
         features, query = self.features(episodes, prompts, places.flatten(), seed)
         support = Support.of_equal_classes(features.unflatten(0, episodes.support.shape), text)._replace(
             labels=to_device(query, labels),
@@ -124,6 +127,13 @@ class Metatraining(NetworkObjective):
         method = self.learner.method.train(torch.is_grad_enabled())
         answers = to_device(query, episodes.answers[:, share])
         return weight * method.loss(support, query.unflatten(0, places.shape), answers)
+
+    def _noisy(self, text: Tensor, seed: Seed) -> Tensor:
+        """So that the prompt cannot learn the few base names by heart. `text` is (classes, width)."""
+        if not self.settings.text_noise:
+            return text
+        noise = to_device(text, BatchDraws(len(text), seed, self.clock.device)(text.shape[1]) - 0.5)
+        return text + self.settings.text_noise * text.norm(dim=1, keepdim=True) * F.normalize(noise)
 
     def _class_vectors(self, episodes: Episodes) -> Tensor | None:
         """(episodes, ways, text width)"""
