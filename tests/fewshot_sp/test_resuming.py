@@ -46,7 +46,7 @@ def test_metatraining_resumes_to_the_same_weights(metatrain_cifar, prompted, tmp
 
 
 def test_a_run_killed_at_random_moments_ends_with_the_same_weights(cifar, clip_vectors, tmp_path):
-    settings = QUICK | {"data.path": cifar, "text.encoder": clip_vectors, "pretrain.epochs": 3}
+    settings = QUICK | {"data.path": cifar, "text.encoder": clip_vectors, "model.mirror": False}
     settings |= {"model.stem": "strided", "pretrain.average": 0.2, "validation.align": False}
     context = multiprocessing.get_context("forkserver")  # So that each life does not import torch again.
     context.set_forkserver_preload(["fewshot_sp.training", "fewshot_sp.evaluation", "torch._dynamo"])

@@ -10,7 +10,9 @@ import workers
 from helpers import changed, options, weights
 
 from episodes.errors import UserError
+from fewshot_sp.config import updated
 from fewshot_sp.evaluation import evaluate
+from fewshot_sp.runs import Run
 from fewshot_sp.team import Team
 
 
@@ -33,6 +35,9 @@ def torchrun(*arguments, cache):
 def out(prompted, tmp_path_factory):
     folder = tmp_path_factory.mktemp("team")
     shutil.copytree(prompted, folder / "copy", ignore=shutil.ignore_patterns("results"))
+    quick = {"model.stem": "strided", "model.mirror": False, "validation.align": False}
+    config = updated(Run(prompted).metatrain.config(), quick)
+    (folder / "config.yaml").write_text(config.model_dump_json())
     torchrun(workers.__file__, prompted, folder, cache=folder / "cache")
     return folder
 

@@ -105,7 +105,7 @@ def stopped_by_one_member(run, settings, rank):
 
 
 def as_a_team(prompted, out):
-    config = prompted / "metatrain/config.yaml"
+    config = out / "config.yaml"
     with teamwork() as team:
         seen = {name: gradients(objective_of(prompted, name)) for name in OBJECTIVES}
         seen["test"] = evaluate(out / "copy", settings={"test.shots": 2, "test.views": 2}, per_episode=True)
