@@ -43,15 +43,12 @@ class TripleGraph(Graph):
             )
 
         names_file = _table(triples_file.parent, "entities")
-        named = (
-            {row["id"]: row for row in read_table(names_file, _ENTITIES, required=1)} if names_file else {}
-        )
-        self.entities = {
-            id: Entity(
-                id, named.get(id, {}).get("name") or _name_in(id), named.get(id, {}).get("description", "")
-            )
-            for id in ids
-        }
+        rows = read_table(names_file, _ENTITIES, required=1) if names_file else []
+        named = {row["id"]: (_tidy(row["name"]), _tidy(row["description"])) for row in rows}
+        self.entities = {}
+        for id in ids:
+            name, description = named.get(id, ("", ""))
+            self.entities[id] = Entity(id, name or _name_in(id), description)
         self._edges: dict[str, set[Edge]] = defaultdict(set)
         for head, relation, tail in triples:
             self._edges[head].add(Edge(relation, self.entities[tail]))
@@ -78,6 +75,10 @@ def _table(folder: Path, stem: str) -> Path | None:
 def _name_in(id: str) -> str:
     """`concept:sea_lion` and `http://…/Sea_lion` name a sea lion."""
     return re.split(r"[:/#]", id.strip("<>/"))[-1].replace("_", " ") or id
+
+
+def _tidy(text: str) -> str:
+    return " ".join(text.split())  # Spreadsheets leave non-breaking spaces.
 
 
 def _key(name: str) -> str:

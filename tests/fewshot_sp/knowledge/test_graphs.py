@@ -93,7 +93,7 @@ def test_a_file_of_triples_is_matched_by_name_and_then_by_similarity(tmp_path):
 )
 def test_usual_headers_are_read_as_headers(header, tmp_path):
     (tmp_path / "triples.csv").write_text(f"{header}\ncat,eats,Q2\n")
-    (tmp_path / "entities.csv").write_text("id,title,description\nQ2,Mouse,a rodent\n")
+    (tmp_path / "entities.csv").write_text("id,title,description\nQ2,Mouse,a\xa0rodent\n", "utf-8")
     graph = load_graph(str(tmp_path))
     assert graph.relations == ["eats"]
     assert list(graph.entities.values()) == [("Q2", "Mouse", "a rodent"), ("cat", "cat", "")]
