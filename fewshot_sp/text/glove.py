@@ -60,7 +60,7 @@ class Glove(SentenceEncoder):
         try:
             from sentence_transformers.sentence_transformer.modules import tokenizer
         except ImportError:  # Its place in older releases.
-            from sentence_transformers.models import tokenizer  # type: ignore[no-redef]
+            from sentence_transformers.models import tokenizer
         return set(tokenizer.ENGLISH_STOP_WORDS)
 
     def _look_up(self, texts: Sequence[str]) -> tuple[Vectors, int]:

@@ -66,6 +66,7 @@ class PromptTuning(Objective):
 
         def estimate() -> float:
             """This step's loss under another graph, to first order in the contexts and with no text model."""
+            assert contexts.grad is not None
             return loss().item() + (contexts.grad * (text.contexts(self.classes) - contexts)).sum().item()
 
         self._estimate = estimate

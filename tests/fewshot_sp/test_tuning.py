@@ -204,8 +204,8 @@ def test_the_probe_keeps_its_usual_c_where_nothing_can_validate(tune_photos):
 @pytest.mark.parametrize("backbone", [RESNET, DINO])
 def test_any_image_encoder_pairs_with_a_sentence_encoder(fsp, backbone, tmp_path):
     photos = write_folders(tmp_path / "data", ["cat", "owl"], 3)
-    for number, file in enumerate(sorted(photos.glob("*/*"))):  # Dark cats, and bright owls.
-        file.write_bytes(png(noise(number) // 8 + (200 if file.parent.name == "owl" else 0)))
+    for number, file in enumerate(sorted(photos.glob("owl/*"))):  # Cats are noise, and owls are stripes.
+        file.write_bytes(png(noise(number) // 16 + (torch.arange(32) // 4 % 2 * 200).byte().numpy()[:, None]))
     pair = ["--data", photos, "--backbone", backbone, "--text-model", MINILM, "--run", tmp_path, "--shots", 1]
     pair += [
         "--set",
@@ -213,6 +213,7 @@ def test_any_image_encoder_pairs_with_a_sentence_encoder(fsp, backbone, tmp_path
         "tune.test_images=2",
         "tune.epochs=3",
         "tune.seeds=2",
+        "tune.context_lr=0.001",
         "tune.views=1",
     ]
     result = fsp("tune", *pair)
