@@ -147,8 +147,8 @@ def held_out(domains: list[Domain], shots: list[int], draws: int) -> Iterator[li
     grid = torch.tensor(scores)  # (constants, domains, shots, draws)
     means = grid.mean(dim=(2, 3))
     chosen = grid[(means.sum(dim=1, keepdim=True) - means).argmax(dim=0), range(len(domains))]
-    for count, values in zip(shots, chosen.unbind(dim=1), strict=True):
-        yield row("accuracy, constants from the other domains", count, values)
+    for count, accuracies in zip(shots, chosen.unbind(dim=1), strict=True):
+        yield row("accuracy, constants from the other domains", count, accuracies)
 
 
 def row(name: str, shots: int, values: Tensor) -> list[object]:

@@ -39,8 +39,9 @@ def model_file(model: str, file: str) -> Path:
         return Path(model, file).resolve(strict=True)
     if isinstance(cached := try_to_load_from_cache(model, file), str):
         return Path(cached)
-    if (size := get_hf_file_metadata(hf_hub_url(model, file)).size or 0) > _BYTES_WORTH_SAYING:
-        log.warning("Downloading %s of %s, %s MB. This happens once.", file, model, f"{size / 1e6:,.0f}")
+    with suppress(Exception):  # The download reports the fault, and remembers a file that does not exist.
+        if (size := get_hf_file_metadata(hf_hub_url(model, file)).size or 0) > _BYTES_WORTH_SAYING:
+            log.warning("Downloading %s of %s, %s MB. This happens once.", file, model, f"{size / 1e6:,.0f}")
     return Path(hf_hub_download(model, file))
 
 

@@ -4,7 +4,6 @@ import copy
 from typing import Any, TypeVar
 
 import torch
-from timm.layers import GELUTanh, Mlp
 from torch import Tensor, nn
 
 from fewshot_sp.runtime import Runtime
@@ -22,7 +21,7 @@ class _PackedLinear(nn.Module):
         super().__init__()
         self.weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach().bfloat16(), _USUAL_ROWS)
         self.bias = None if linear.bias is None else linear.bias.detach().bfloat16()
-        self.fused = ("gelu", [], gelu) if gelu else ("none", [], "")
+        self.fused: tuple[str, list, str] = ("gelu", [], gelu) if gelu else ("none", [], "")
 
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(inputs.bfloat16(), self.weight, self.bias, *self.fused)
@@ -32,16 +31,13 @@ def for_inference(module: Module, runtime: Runtime) -> Module:
     """To be run under the runtime's autocast, without gradients. It shares the other weights."""
     if not runtime.has_bf16_cpu:
         return module
+    from timm.layers import GELU, GELUTanh, Mlp  # It takes a second, which our own backbones are spared.
+
+    gelus: dict[type, str] = {GELU: "none", GELUTanh: "tanh"}
     replaced: dict[int, Any] = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
     for layer in module.modules():
-        if type(layer) is Mlp and type(layer.fc1) is nn.Linear and (gelu := _gelu_form(layer.act)):
+        if type(layer) is Mlp and type(layer.fc1) is nn.Linear and (gelu := gelus.get(type(layer.act))):
             replaced |= {id(layer.fc1): _PackedLinear(layer.fc1, gelu), id(layer.act): nn.Identity()}
         elif type(layer) is nn.Linear and layer.weight.numel() >= _SMALLEST and id(layer) not in replaced:
             replaced[id(layer)] = _PackedLinear(layer)
     return copy.deepcopy(module, replaced)
-
-
-def _gelu_form(activation: nn.Module) -> str | None:
-    if isinstance(activation, GELUTanh):
-        return "tanh"
-    return getattr(activation, "approximate", "none") if type(activation).__name__ == "GELU" else None
