@@ -49,8 +49,9 @@ def rival(name: str, method: Any, body: nn.Module) -> tuple[nn.Module, Logits]:
         maml = MAML(nn.Sequential(inner, nn.Linear(width, WAYS)), method.options.lr)
 
         def adapted(support: Tensor, query: Tensor) -> Tensor:
-            learner, features = maml.clone(first_order=not maml.training), outer(support)
+            features = outer(support)
             with torch.enable_grad():
+                learner = maml.clone(first_order=not maml.training)
                 for _ in range(method.options.steps):
                     learner.adapt(F.cross_entropy(learner(features), LABELS))
             return learner(outer(query))
