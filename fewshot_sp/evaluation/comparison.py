@@ -92,7 +92,8 @@ def _rows(results: list[Result], columns: list[Column]) -> list[Row]:
         _require_same_episodes(result, references.setdefault(column, result))
         row = next((row for row in rows if _belongs(result, row, column)), None)
         if row is None:
-            rows.append(row := {column: [] for column in columns})
+            row = {key: list[Result]() for key in columns}
+            rows.append(row)
         row[column].append(result)
     return rows
 
