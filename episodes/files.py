@@ -16,7 +16,7 @@ from filelock import FileLock
 from episodes.errors import UserError, first_line
 
 MAX_TEXT_BYTES = 500_000_000
-TEMPORARY = re.compile(r"(\.unfinished-[0-9a-f]{8})-.*")
+TEMPORARY = re.compile(r"(\.unfinished-[0-9a-f]{8})(-.*|\.lock)")
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def remove_temporaries(folder: Path) -> None:
             with suppress(OSError):  # A lock's Timeout is one.
                 with FileLock(lock, timeout=0):
                     file.unlink(missing_ok=True)
-                lock.unlink()
+                lock.unlink(missing_ok=True)
 
 
 def read_text(path: Path) -> str:

@@ -25,9 +25,9 @@ def commands(page):
 
 
 @pytest.fixture
-def folder(photos, tmp_path, monkeypatch):
+def folder(real_photos, tmp_path, monkeypatch):
     """With the photos that the README speaks of."""
-    shutil.copytree(photos, tmp_path / "examples")
+    shutil.copytree(real_photos, tmp_path / "examples")
     (tmp_path / "new-photos").mkdir()
     for name in ("accordion", "butterfly"):
         max((tmp_path / "examples" / name).iterdir()).rename(tmp_path / "new-photos" / f"{name}.jpg")

@@ -4,8 +4,8 @@ metatrain:
   ways: 5
   queries: 3
   episodes_per_step: 4
-  epochs: 6
-  steps_per_epoch: 200
+  epochs: 10
+  steps_per_epoch: 600
 validation:
   ways: 5
   queries: 2

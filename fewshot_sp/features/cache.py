@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from episodes.cache import cache_dir, digest, stamp
+from episodes.cache import cache_dir, digest
 from episodes.errors import UserError
 from episodes.image_set import ImageSet
 from fewshot_sp import __version__
@@ -38,7 +38,8 @@ class FixedNetwork:
     def key(self) -> str:
         """Covers the backbone's weights, preprocessing and code, and how they are run."""
         backbone, versions = self.network.backbone, (__version__, torch.__version__)
-        code = stamp([inspect.getsourcefile(type(backbone).__init__) or ""])
+        source = Path(inspect.getsourcefile(type(backbone).__init__) or "")
+        code = zlib.crc32(source.read_bytes()) if source.is_file() else None  # A notebook's has no file.
         arithmetic = (self.runtime.device.type, self.runtime.precision)
         return digest(state_digest(backbone.state_dict()), backbone.metadata(), code, versions, arithmetic)
 

@@ -80,6 +80,10 @@ class Answerer:
     def threshold(self, keep_known: float | None) -> float:
         raise NotImplementedError
 
+    def emptied(self) -> "Answerer":
+        """One with the same network and no class."""
+        raise NotImplementedError
+
     def to(self, device: torch.device) -> None:
         raise NotImplementedError
 

@@ -70,6 +70,9 @@ class Classifier(Answerer):
     def example_vectors(self) -> Tensor:
         return self.pool(self.support().plain[0]).cpu()
 
+    def emptied(self) -> "Classifier":
+        return Classifier(self.learner, self.config, self.text_files)
+
     def add(
         self, photos: Photos, labels: Sequence[Any], classes: dict[Any, ImageClass], device: str = "auto"
     ) -> Result:

@@ -58,8 +58,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         source = self._source()
         if not self.classifier:
             return self._add(source.new(), X, y)
-        saved = extensible(source.load())
-        return self._add(Classifier(saved.learner, saved.config, saved.text_files), X, y, earlier=saved)
+        saved = source.load()
+        return self._add(extensible(saved.emptied()), X, y, saved if isinstance(saved, Classifier) else None)
 
     def partial_fit(self, X: ImageLike = (), y: Iterable[Any] = ()) -> Self:
         """Adds examples, and any new classes of `y` or `names`. It answers as if fitted all at once."""

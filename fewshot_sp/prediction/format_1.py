@@ -10,13 +10,15 @@ from torch import Tensor, nn
 
 from episodes.errors import UserError
 from episodes.names import canonical, readable
-from fewshot_sp.config import Config, resolve_config
+from fewshot_sp.config import Config, resolve_config, updated
 from fewshot_sp.config.files import Flat
 from fewshot_sp.config.training import ModelSettings
 from fewshot_sp.heads.space import project
+from fewshot_sp.methods.learner import Learner
 from fewshot_sp.models import Network
 from fewshot_sp.models.backbone import read_blueprint
 from fewshot_sp.prediction.answers import Answerer
+from fewshot_sp.prediction.classifier import Classifier
 from fewshot_sp.runs.tensors import State, load_strictly, under
 
 
@@ -26,6 +28,7 @@ class FixedClassifier(nn.Module, Answerer):  # type: ignore[misc]
         config = resolve_config(
             None, settings, Config(model=ModelSettings.model_validate_json(metadata["model"]))
         )
+        self.config = updated(config, {"test.head": "names"})
         self.metadata = {key: value for key, value in metadata.items() if key != "checksum"}
         self.labels, self.precision = json.loads(metadata["labels"]), config.precision
         self.network = Network(config.model, blueprint=read_blueprint(metadata))
@@ -51,6 +54,9 @@ class FixedClassifier(nn.Module, Answerer):  # type: ignore[misc]
                 'This classifier is of format 1. Fit it again to have "none of these" keep a share.'
             )
         return self.decision.threshold.item()
+
+    def emptied(self) -> Classifier:
+        return Classifier(Learner(self.network, self.config.metatrain), self.config, {})
 
     def ways_of(self, labels: Sequence[Any]) -> list[int]:
         """The command line stored a class's name where it now stores its label."""

@@ -21,7 +21,7 @@ class MetricsLog:
         if self.stage is None:
             return
         metrics = history[-1]
-        write_text(self.stage.metrics, "".join(json.dumps(each) + "\n" for each in history))
+        write_text(self.stage.metrics, "".join(json.dumps(epoch) + "\n" for epoch in history))
         self.writer = self.writer or SummaryWriter(
             self.stage.path / "tensorboard", purge_step=self.resumed_at + 1
         )

@@ -75,5 +75,5 @@ def test_batches_are_the_same_episodes_in_parts(imbalance):
     arguments = sized(range(20, 30)), 5, 2, 3, 10, 7, imbalance
     whole, parts = sample_episodes(*arguments), list(episode_batches(*arguments, size=4))
     assert list(map(len, parts)) == [4, 4, 2]
-    for name, indices in vars(whole).items():
-        assert torch.equal(indices, torch.cat([getattr(part, name) for part in parts]))
+    for name in ("classes", "support", "query", "answers"):
+        assert torch.equal(getattr(whole, name), torch.cat([getattr(part, name) for part in parts]))

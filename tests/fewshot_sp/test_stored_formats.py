@@ -11,7 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from helpers import noise
+from sklearn.base import clone
 
+from fewshot_sp import FewShotClassifier
 from fewshot_sp.evaluation import compare, evaluate
 from fewshot_sp.prediction import predict
 from fewshot_sp.runs.tensors import read_torch_file
@@ -44,7 +47,8 @@ class NumpyDraws:
 
 
 def test_a_checkpoint_resumes_as_it_did(expected, monkeypatch):
-    monkeypatch.setattr("episodes.loader.BatchDraws", NumpyDraws)
+    if json.loads(Path("run/run.json").read_text())["format"] == 1:
+        monkeypatch.setattr("episodes.loader.BatchDraws", NumpyDraws)
     pretrain("run", settings={"precision": "fp32"}, device="cpu", max_steps=5)
     loss = read_torch_file(Path("run/pretrain/checkpoint.pt"))["progress"]["epoch_loss"]
     assert loss == pytest.approx(expected["loss after 5 steps"], abs=1e-3)
@@ -55,3 +59,11 @@ def test_a_classifier_answers_as_it_did(expected, monkeypatch):
     [found] = predict(["query.png"], classifier="classifier.fsp", top=3, device="cpu")["predictions"]
     assert found["familiarity"] == pytest.approx(expected["prediction"]["familiarity"], abs=1e-3)
     assert found["top"] == [pytest.approx(each, abs=1e-3) for each in expected["prediction"]["top"]]
+
+
+def test_a_classifiers_network_can_be_fitted_again(expected):
+    images = [noise(seed) for seed in range(4)]
+    loaded = FewShotClassifier.load("classifier.fsp")
+    again = clone(loaded).fit(images, [0, 0, 1, 1])
+    assert again.classifier_.network.model == loaded.classifier_.network.model
+    assert again.predict(images).tolist() == [0, 0, 1, 1]

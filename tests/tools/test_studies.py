@@ -37,7 +37,9 @@ def test_every_study_is_tested():
 
 @pytest.mark.parametrize("name", ROWS)
 def test_a_prompt_study_writes_its_table_and_resumes(name, cifar, pretrained, clip_vectors, out, monkeypatch):
-    arguments = [name, "--data", cifar, "--init", pretrained, "--out", out, "--shots", 1]
+    # The laptop backbone has only one place for a prompt.
+    start = ["--set", "model.backbone=visformer-micro"] if name == "layer" else ["--init", pretrained]
+    arguments = [name, "--data", cifar, *start, "--out", out, "--shots", 1]
     arguments += ["--text", f"sbert={MINILM}", clip_vectors, *options(QUICK | SMALL | {"text.model": MINILM})]
     report = run(*arguments)
     header, *rows = report.table
