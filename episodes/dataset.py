@@ -29,7 +29,7 @@ class Dataset:
     splits: dict[Split, ImageSet]
     unreadable: dict[Split, list[str]]
     notes: list[str]
-    remarks: Sequence[str] = ()  # True of every copy of a benchmark, so only worth saying when asked.
+    remarks: Sequence[str] = ()  # Notes on a whole benchmark, which are only worth saying when asked.
     extra_classes: Sequence[ImageClass] = ()  # With `extra_names`, those that have a name but no images.
     read_from: Sequence[str | Path] = field(default=(), repr=False)
     _said: set[str] = field(default_factory=set, repr=False, compare=False)
@@ -147,10 +147,10 @@ def open_dataset(
         notes += [how] if how else []
 
     is_official = benchmark is not None and _is_official(benchmark, split, rows)
-    remarks = published_copies(store, rows, split) if is_official else []
+    remarks = [*source.notes, *published_copies(store, rows, split)] if is_official else []
     if not is_official:
         rows, copies = without_copies(store, rows, split)
-        notes += copies
+        notes = [*source.notes, *notes, *copies]
 
     table = Path(settings.class_names).expanduser() if settings.class_names else None
     read_from += [path for path in (table, settings.path) if path and Path(path).is_file()]
@@ -165,9 +165,7 @@ def open_dataset(
         unreadable = {name: [] for name in SPLITS}
     title = _title(settings, is_official, splits)
     extra = [named for id, named in classes.items() if id not in rows]
-    return Dataset(
-        title, source.layout, splits, unreadable, [*source.notes, *notes], remarks, extra, read_from
-    )
+    return Dataset(title, source.layout, splits, unreadable, notes, remarks, extra, read_from)
 
 
 def _has_test_classes(store: ImageStore) -> bool:

@@ -75,6 +75,15 @@ def _messages(shown: bool) -> Iterator[None]:
     """Sends the log to stderr, with whatever libraries print, since stdout must hold the result alone."""
     stream = sys.stderr if shown else io.StringIO()
     handler = logging.StreamHandler(stream)
+    said: set[str] = set()
+
+    def is_news(record: logging.LogRecord) -> bool:
+        """A command may open the same data many times."""
+        is_repeat = record.name.startswith("episodes") and record.getMessage() in said
+        said.add(record.getMessage())
+        return not is_repeat
+
+    handler.addFilter(is_news)
     loggers = [logging.getLogger(package) for package in ("episodes", "fewshot_sp")]
     for logger in loggers:
         logger.addHandler(handler)

@@ -175,3 +175,10 @@ def test_the_advice_for_small_classes_works(fsp, tmp_path):
     )
     overruled = ["--run", tmp_path / "run", "--shots", 5, "--set", "test.shots=1"]
     assert "its own option wins" in fsp("test", *overruled, fails=True)
+
+
+def test_a_note_on_the_data_is_said_once_however_often_it_is_opened(pretrained, tmp_path, capsys):
+    data = write_folders(tmp_path / "data", "vwxyz", count=5)
+    (data / "notes.txt").write_text("mine")
+    assert main(["compare", str(pretrained), "--data", str(data), "--shots", "1", "2"]) == 0
+    assert capsys.readouterr().err.count("notes.txt") == 1
