@@ -108,8 +108,8 @@ class Answerer:
 
     def ways_of(self, labels: Sequence[Any]) -> list[int]:
         """Each label's class, or −1. The command line's "7" is Python's 7, since folders have only text."""
-        ways = {str(label): way for way, label in enumerate(self.labels)}
-        return [ways.get(str(label), -1) for label in labels]
+        ways = {key: way for way, label in enumerate(self.labels) for key in (label, str(label))}
+        return [ways.get(label, ways.get(str(label), -1)) for label in labels]
 
     def pool(self, features: Tensor) -> Tensor:
         """(images, *feature) → (images, width)"""

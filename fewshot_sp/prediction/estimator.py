@@ -133,8 +133,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def _add(
         self, classifier: Classifier, X: ImageLike, y: Iterable[Any], earlier: Classifier | None = None
     ) -> Self:
-        photos = Photos(X)
-        labels = _labels(y, photos)
+        photos, known = Photos(X), {label: label for label in classifier.labels}
+        labels = [known.get(label, label) for label in _labels(y, photos)]  # 1.0 is the class 1.
         given = () if isinstance(self.names, str) or self.names is None else self.names
         names = dict(given) if isinstance(given, Mapping) else dict.fromkeys(_listed(given), "")
         takes_names_alone = not labels or (classifier.uses_names and classifier.needs.text == "shared")

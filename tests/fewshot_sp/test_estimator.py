@@ -60,6 +60,12 @@ def test_it_is_an_estimator(model):
     assert model.predict([]).shape == (0,)
 
 
+def test_equal_numbers_are_one_label_whatever_their_type(model):
+    model.fit(PICTURES[:8], LABELS[:8]).partial_fit(PICTURES[4:], np.array(LABELS[4:], float))
+    assert len(model.classes_) == 3
+    assert model.score(PICTURES, np.array(LABELS, float)) == model.score(PICTURES, LABELS) == 1
+
+
 def test_copies_count_once(model):
     expected = model.fit(PICTURES, LABELS).familiarity(PICTURES)
     assert np.array_equal(
