@@ -41,6 +41,11 @@ class ImageSet:
         dropped = set(classes)
         return ImageSet(self.store, {kept: rows for kept, rows in self.by_class() if kept not in dropped})
 
+    def without_images(self, digests: np.ndarray) -> "ImageSet":
+        """Less the images whose pixels have those digests."""
+        dropped = np.isin(self.store.digests, digests)
+        return ImageSet(self.store, {kept: rows[~dropped[rows]] for kept, rows in self.by_class()})
+
     def capped(self, per_class: int | None) -> "ImageSet":
         """At most `per_class` images of each class. Being in hash order, they are a fair sample."""
         return ImageSet(self.store, {kept: rows[:per_class] for kept, rows in self.by_class()})

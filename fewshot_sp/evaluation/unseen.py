@@ -47,8 +47,7 @@ def unseen(dataset: Dataset, test: TestSettings, seen: Seen, trained_on: str | N
     is_published = dataset.title == trained_on and trained_on in benchmarks()
     digests = seen.digests(() if is_published else roles)
     if repeats := int(np.isin(kept.digests, digests).sum()):
-        rows = {owner: rows[~np.isin(kept.store.digests[rows], digests)] for owner, rows in kept.by_class()}
-        kept, title = ImageSet(kept.store, rows), f"{title} (less {repeats:,} seen images)"
+        kept, title = kept.without_images(digests), f"{title} (less {repeats:,} seen images)"
         log.warning("Left out %d images that the model was trained or selected on.", repeats)
     return Unseen(kept, title, [image_class.id for image_class in known], repeats)
 

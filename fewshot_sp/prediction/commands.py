@@ -8,11 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from episodes.errors import UserError, require_suffix
 from episodes.files import write_text
-from episodes.image_set import ImageSet
 from episodes.outputs import claim_output
 from episodes.photos import Photos
 from fewshot_sp.prediction.answers import Answerer, Result
@@ -133,8 +130,7 @@ def score(
     page = report and claim_report(report, [*dataset.files(), *source.files()])
     model, summary = source.find()
     given = dataset.pooled()
-    seen = np.isin(given.store.digests, model.seen_digests)
-    images = ImageSet(given.store, {entry: rows[~seen[rows]] for entry, rows in given.by_class()})
+    images = given.without_images(model.seen_digests)
     if not len(images):
         raise UserError(f"The classifier has learnt from every photo in {data}. Score it on others.")
     if left_out := len(given) - len(images):

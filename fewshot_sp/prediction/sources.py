@@ -9,7 +9,7 @@ from typing import Any
 
 from episodes.dataset import Dataset, open_dataset
 from episodes.errors import UserError, some
-from episodes.names import ImageClass, read_classes, readable
+from episodes.names import ImageClass, name_classes, read_classes, readable
 from episodes.photos import Photos
 from episodes.sources.tree import find_images
 from fewshot_sp.config import resolve_config, updated
@@ -96,12 +96,8 @@ class Source:
             return classifier, None
         classifier = extensible(classifier)
         if examples and named and not (classifier.uses_names and classifier.needs.text == "shared"):
-            resolved = resolve_config(
-                "photos",
-                self._settings(*_READING, "allow")
-                | {"data.path": self.support, "data.class_names": self.class_names},
-            )
-            open_dataset(resolved.data, all_test=True, fewest_classes=1)  # Which refuses a misspelt row.
+            ids = sorted(entry.id for entry in examples.classes)
+            name_classes(ids, Path(str(self.class_names)).expanduser().resolve())  # Refuses a misspelt row.
             log.warning("This classifier needs examples, so it leaves out the classes %s.", some(named))
             named = []
         elif examples and named:
@@ -125,7 +121,7 @@ class Source:
             config = weights.config(None, given | chosen)
         else:  # People's photos do not keep their subject in the middle.
             model = {"model.backbone": self.backbone or PHOTO_BACKBONE, "model.crop": "whole"}
-            config = weights.config("pretrained", model | {"test.head": "names"} | given | chosen)
+            config = weights.config("pretrained", model | given | chosen)
         learner = load_learner(weights, config)
         if not (self.run or learner.network.backbone.outside_data):
             raise UserError(

@@ -373,3 +373,13 @@ def test_names_alone_are_enough_for_a_run_and_for_onnx(tiny, prompted):
     ]
     found, _ = onnxruntime.InferenceSession("model.onnx").run(None, {"pixels": np.stack(crops)})
     np.testing.assert_allclose(found, probabilities(expected), atol=1e-3)
+
+
+def test_a_classifier_that_needs_examples_leaves_out_spare_rows_and_refuses_a_misspelt_one(tiny):
+    rows = "class,name\n" + "".join(f"{label},thing\n" for label in AWKWARD[1:]) + "heron,heron\n"
+    Path("names.csv").write_text(rows)
+    with pytest.raises(UserError, match="no row for the classes pitted_surface"):
+        predict(["new/A"], support="support", class_names="names.csv", names="none", **tiny)
+    Path("names.csv").write_text(rows + "pitted_surface,thing\n")
+    result = predict(["new/A"], support="support", class_names="names.csv", names="none", **tiny)
+    assert result["support"]["classes"] == len(AWKWARD)
