@@ -13,6 +13,7 @@ from fewshot_sp.config.files import flatten
 from fewshot_sp.config.schema import span_settings
 from fewshot_sp.evaluation.comparison_table import CAVEATS, comparison_table
 from fewshot_sp.evaluation.testing import evaluate
+from fewshot_sp.features import shared_trunks
 from fewshot_sp.heads.scoring import interval
 
 Result = dict[str, Any]
@@ -58,6 +59,7 @@ def compare(
     }
 
 
+@shared_trunks()
 def _results(runs: Sequence[str | Path], given: Result, spans: list[Result], device: str) -> list[Result]:
     results: list[Result] = []
     for run in runs:

@@ -97,12 +97,7 @@ class FeatureCache:
 
     def _keys(self, indices: Tensor, text: Tensor | None, view: int) -> list[str]:
         embedder = self.embedder
-        views = (
-            (view, embedder.seed, embedder.augmentation.model_dump())
-            if view and embedder.augmentation
-            else None
-        )
-        form = (type(embedder.images).__name__, views)
+        form = (type(embedder.images).__name__, embedder.view_key(view))
         if text is None:
             variants = [digest(form)] * len(indices)
         else:

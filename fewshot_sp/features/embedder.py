@@ -6,13 +6,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from episodes.cache import digest
 from episodes.image_set import ImageSet
 from episodes.loader import Loader
 from episodes.photos import Photos
 from episodes.progress import progress
 from episodes.settings import Augmentation
 from fewshot_sp.features.photo_loader import PhotoLoader
+from fewshot_sp.features.shared_trunks import shared_outputs
 from fewshot_sp.models import Network, Readout
+from fewshot_sp.runs.tensors import state_digest
 from fewshot_sp.runtime import Runtime
 
 Prompts = Sequence[Tensor | None]  # Each is one text vector for each class, or None for the plain network.
@@ -57,13 +60,32 @@ class Embedder:
         """The trunk's output, batch by batch."""
         self.network.eval()
         title = f"Embedding view {view + 1}" if view else "Embedding"
+        trunk = self._trunk_of(view)
         with progress(None, title, total=len(indices), unit="image") as bar:
             for batch in indices.split(self.batch_size):
-                images = self.loader.view(batch, view, self.augmentation, self.seed)
-                with torch.no_grad(), self.runtime.autocast():
-                    tokens = self.network.trunk(images, self.readout)
-                yield tokens
+                yield trunk(batch)
                 bar.update(len(batch))
+
+    def view_key(self, view: int) -> object:
+        """All that tells that view of an image from its others."""
+        return (view, self.seed, self.augmentation.model_dump()) if view and self.augmentation else None
+
+    def _trunk_of(self, view: int) -> Callable[[Tensor], Tensor]:
+        network, images, outputs = self.network, self.images, shared_outputs.get()
+
+        def computed(batch: Tensor) -> Tensor:
+            pixels = self.loader.view(batch, view, self.augmentation, self.seed)
+            with torch.no_grad(), self.runtime.autocast():
+                return network.trunk(pixels, self.readout)
+
+        if outputs is None or self.readout in ("images", "layers") or not isinstance(images, ImageSet):
+            return computed
+        weights = state_digest(network.backbone.layers[: network.cut].state_dict())
+        form = network.model.model_dump(), network.cut, self.readout, str(self.runtime), self.view_key(view)
+        key = digest(weights, form)
+        return lambda batch: outputs.get(
+            digest(key, images.digests[batch.numpy()].tolist()), lambda: computed(batch)
+        )
 
     @torch.no_grad()
     def finish(self, tokens: Iterable[Tensor], indices: Tensor, prompts: Prompts) -> Tensor:
