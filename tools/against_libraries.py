@@ -82,7 +82,7 @@ def draw(count: int) -> Episodes:
 
 class Race:
     def __init__(self, name: str, runtime: Runtime, episodes: int) -> None:
-        self.name, self.runtime = name, runtime
+        self.name, self.runtime, self.space = name, runtime, Space(precision=runtime.precision)
         self.network = Network(ModelSettings(backbone="conv-4", image_size=SIZE))
         setup = Setup(self.network, MetatrainSettings(options=OPTIONS[name], ways=WAYS), None, CLASSES)
         self.method = METHODS.subclass(name, Method)(setup)
@@ -107,7 +107,9 @@ class Race:
             support, query = self.network.train().episode(
                 images[step.support.flatten()], None, images[step.query.flatten()], self.readout
             )
-        labelled = Support.of_equal_classes(support.unflatten(0, step.support.shape))
+        labelled = Support.of_equal_classes(support.unflatten(0, step.support.shape))._replace(
+            space=self.space
+        )
         self.method.train().loss(labelled, query.unflatten(0, step.query.shape), step.answers).backward()
         self.our_optimizer.step()
         self.our_optimizer.zero_grad()
@@ -128,7 +130,9 @@ class Race:
                     None
                 ]
 
-        table = FeatureTable.of(embed, self.test.support, self.test.query, None, self.method.needs, Space())
+        table = FeatureTable.of(
+            embed, self.test.support, self.test.query, None, self.method.needs, self.space
+        )
         table.accuracies(self.test, self.method.eval().requires_grad_(False))
 
     @torch.no_grad()

@@ -135,7 +135,8 @@ class Trial:
             (embed.key, self.images.fingerprint),
             "The processes see different images or weights. Give all the same command and files.",
         )
-        return FeatureTable.of(embed, support, query, self.text, needs, self.learner.space(needs))
+        space = self.learner.space(needs, self.runtime.precision)
+        return FeatureTable.of(embed, support, query, self.text, needs, space)
 
 
 class _NamesOnly(Head):

@@ -33,6 +33,7 @@ class Space(NamedTuple):
     temperature: float | None = None  # With shared text, a logit is the cosine over this,
     bias: float = 0  # plus this.
     base: "BaseStatistics | None" = None
+    precision: str = "fp32"  # For a method that runs the network itself.
 
 
 class Support(NamedTuple):

@@ -71,10 +71,10 @@ class Learner(nn.Module):
         is_unprompted = needs.text == "prompt" and self.network.prompt is None
         return needs._replace(text="vectors") if is_unprompted else needs
 
-    def space(self, needs: Needs) -> Space:
+    def space(self, needs: Needs, precision: str = "fp32") -> Space:
         blueprint = self.network.backbone.blueprint
         temperature, bias = (blueprint.temperature, blueprint.bias) if blueprint else (None, 0)
-        return Space(self.network.widths(needs.readout), temperature, bias, self.head)
+        return Space(self.network.widths(needs.readout), temperature, bias, self.head, precision)
 
     def has_text(self, needs: Needs) -> bool:
         return bool(self.space(needs).temperature if needs.text == "shared" else self.text)

@@ -4,20 +4,25 @@ Its classifier starts as ANIL's does. Unless `metatrain.tune` is `backbone`, it 
 """
 
 import functools
+from collections.abc import Callable
 
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
-from torch.func import functional_call, grad, vmap
+from torch.func import grad, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fewshot_sp.heads import Classify, Needs, Support
 from fewshot_sp.methods.anil import Anil, linear, targets
-from fewshot_sp.methods.fixed_norm import FixedNorm
+from fewshot_sp.methods.fixed_norm import FixedNorm, Weights
 from fewshot_sp.methods.method import Setup
 from fewshot_sp.models.backbone import Backbone
+from fewshot_sp.runtime import Runtime
 
-Weights = dict[str, Tensor]
+Adapted = tuple[Weights, Tensor]  # The network's weights, and the classifier.
+
+# Batched episodes need grouped convolutions, which on these devices lose the fast channels-last layout.
+ONE_EPISODE_AT_A_TIME = {"cpu"}
 
 
 class Maml(Anil):
@@ -32,33 +37,43 @@ class Maml(Anil):
         self.needs = Needs(readout="tokens" if self.start else "images")
 
     def fit(self, support: Support) -> Classify:
-        body, norm = _Body(self.setup.network.backbone, self.start).eval(), FixedNorm()
+        body, inputs = _Body(self.setup.network.backbone, self.start).eval(), support.features
+        norm, runtime = FixedNorm(body), Runtime(inputs.device, support.space.precision)
 
-        def embed(weights: Weights, inputs: Tensor) -> Tensor:
-            with norm, sdpa_kernel(SDPBackend.MATH):  # Fused attention has no second derivative.
-                return functional_call(body, weights, inputs, tie_weights=False)
+        def embed(run: Callable[..., Tensor], *arguments: object) -> Tensor:
+            with (
+                runtime.autocast(),
+                sdpa_kernel(SDPBackend.MATH),
+            ):  # Fused attention has no second derivative.
+                return run(*arguments).to(inputs.dtype)
 
-        def inner_loss(weights: Weights, classifier: Tensor, inputs: Tensor, shares: Tensor) -> Tensor:
-            return -(linear(embed(weights, inputs), classifier).log_softmax(dim=1) * shares).sum()
+        def logits(adapted: Adapted, images: Tensor) -> Tensor:
+            return linear(embed(norm.run, adapted[0], images), adapted[1])
 
-        weights = {name: weight if self.training else weight.detach() for name, weight in body.adapted()}
+        def inner_loss(adapted: Adapted, images: Tensor, shares: Tensor) -> Tensor:
+            return -(logits(adapted, images).log_softmax(dim=1) * shares).sum()
+
+        def adapt(classifier: Tensor, images: Tensor, shares: Tensor) -> Adapted:
+            weights = start
+            for _ in range(done, self.steps):
+                with torch.set_grad_enabled(self.training and not self.options.first_order):
+                    gradients, slope = grad(inner_loss)((weights, classifier), images, shares)
+                weights = {name: self.stepped(weight, gradients[name]) for name, weight in weights.items()}
+                classifier = self.stepped(classifier, slope)
+            return weights, classifier
+
+        start = {name: weight if self.training else weight.detach() for name, weight in body.adapted()}
         if self.training and not self.start:
-            norm.measure(support.labels.flatten() >= 0)
-        features = embed(weights, support.features.flatten(0, 1)).unflatten(0, support.labels.shape)
+            features = embed(norm.measure, start, inputs.flatten(0, 1), support.labels.flatten() >= 0)
+        else:
+            features = embed(norm.run, start, inputs.flatten(0, 1))
         # No gradient passes a classifier of zeros, so its first step leaves the network as it is.
         done = 0 if self.options.learn_classifier else 1
-        classifier, shares = self.fit_classifier(support, features, done), targets(support)
-        # A CPU is faster one episode at a time, since grouped convolutions lose the channels-last layout.
-        batched = functools.partial(vmap, chunk_size=1 if features.is_cpu else None)
-        axis = None  # Episodes share the weights until the first step.
-        for _ in range(done, self.steps):
-            with torch.set_grad_enabled(self.training and not self.options.first_order):
-                gradients, slope = batched(grad(inner_loss, (0, 1)), (axis, 0, 0, 0))(
-                    weights, classifier, support.features, shares
-                )
-            weights = {name: self.stepped(weight, gradients[name]) for name, weight in weights.items()}
-            classifier, axis = self.stepped(classifier, slope), 0
-        return lambda query: linear(batched(embed, (axis, 0))(weights, query), classifier)
+        classifiers = self.fit_classifier(support, features.unflatten(0, support.labels.shape), done)
+        if inputs.device.type not in ONE_EPISODE_AT_A_TIME:
+            return functools.partial(vmap(logits), vmap(adapt)(classifiers, inputs, targets(support)))
+        each = list(map(adapt, classifiers, inputs, targets(support)))
+        return lambda query: torch.stack(list(map(logits, each, query)))
 
 
 class _Body(nn.Module):

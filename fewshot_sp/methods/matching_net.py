@@ -43,12 +43,17 @@ class MatchingNet(Method):
         return examples + states.unflatten(2, (2, -1)).sum(dim=2).take_along_dim(order.argsort(dim=1), dim=1)
 
     def query_in_context(self, query: Tensor, examples: Tensor, padding: Tensor) -> Tensor:
-        state, cell = query, torch.zeros_like(query).flatten(0, 1)
+        """The LSTM's cell is written out, since two thirds of its products need not be made at each step."""
+        if not self.options.context_steps:
+            return query
+        lstm, state, cell = self.query_lstm, query, torch.zeros_like(query)
+        for_query, for_read = lstm.weight_ih.T.chunk(2)
+        from_query, from_examples = query @ for_query + lstm.bias_ih + lstm.bias_hh, examples @ for_read
         for _ in range(self.options.context_steps):
-            read = _attention(state @ examples.mT, padding) @ examples
-            inputs = torch.cat([query, read], dim=2).flatten(0, 1)
-            output, cell = self.query_lstm(inputs, (state.flatten(0, 1), cell))
-            state = query + output.view_as(query)
+            gates = from_query.baddbmm(_attention(state @ examples.mT, padding), from_examples)
+            admit, keep, new, reveal = (gates + state @ lstm.weight_hh.T).chunk(4, dim=2)
+            cell = keep.sigmoid() * cell + admit.sigmoid() * new.tanh()
+            state = query + reveal.sigmoid() * cell.tanh()
         return state
 
 

@@ -121,7 +121,7 @@ class Metatraining(NetworkObjective):
         features, query = self.features(episodes, prompts, places.flatten(), seed)
         support = Support.of_equal_classes(features.unflatten(0, episodes.support.shape), text)._replace(
             labels=to_device(query, labels),
-            space=self.learner.space(self.needs),
+            space=self.learner.space(self.needs, self.runtime.precision),
             base_classes=to_device(query, episodes.classes),
         )
         method = self.learner.method.train(torch.is_grad_enabled())

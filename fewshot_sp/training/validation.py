@@ -38,7 +38,8 @@ class Validator:
 
     def __call__(self) -> float:
         learner, episodes, needs = self.learner.eval(), self.episodes, self.needs
-        space = learner.space(needs)._replace(base=self.statistics() if needs.base_statistics else None)
+        base = self.statistics() if needs.base_statistics else None
+        space = learner.space(needs, self.runtime.precision)._replace(base=base)
         text = learner.class_vectors(self.images.classes, needs)
         table = FeatureTable.of(
             self._embed(needs.readout), episodes.support, episodes.query, text, needs, space

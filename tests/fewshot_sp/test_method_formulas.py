@@ -11,8 +11,9 @@ from torch.testing import assert_close
 
 from fewshot_sp.config.registries import METHODS
 from fewshot_sp.config.training import MetatrainSettings, ModelSettings
-from fewshot_sp.heads import Support
-from fewshot_sp.methods import Method, Setup
+from fewshot_sp.heads import Space, Support
+from fewshot_sp.methods import Method, Setup, maml
+from fewshot_sp.methods.fixed_norm import FixedNorm
 from fewshot_sp.models import Network
 
 LABELS, ANSWERS, WIDTH, TEMPERATURE = torch.tensor([0, 1, 1, 2, 0, 1]), torch.tensor([2, 0, 1, 1]), 64, 0.5
@@ -224,3 +225,33 @@ def test_mamls_meta_gradient_is_the_slope_of_its_loss():
         values.append(loss(method, examples, query).item())
     slope = sum((gradient * change).sum() for gradient, change in zip(gradients, direction, strict=True))
     assert slope.item() == pytest.approx((values[0] - values[1]) / 2e-8, rel=1e-5)
+
+
+def meta_gradient(method, examples, query, precision="fp32"):
+    """Of two episodes at once, as one vector."""
+    batch = Support(examples, examples, LABELS.expand(2, -1), 3, space=Space(precision=precision))
+    value = method.loss(batch, query, ANSWERS.expand(2, -1))
+    gradients = torch.autograd.grad(value, list(method.setup.network.parameters()))
+    return torch.cat([gradient.flatten() for gradient in gradients])
+
+
+def test_maml_learns_the_same_from_batched_episodes_and_nearly_the_same_in_bf16(monkeypatch):
+    method = build("maml", steps=3, lr=0.05).train()
+    examples, query = torch.randn(2, len(LABELS), 3, 16, 16), torch.randn(2, len(ANSWERS), 3, 16, 16)
+    expected, rounded = (meta_gradient(method, examples, query, kind) for kind in ("fp32", "bf16"))
+    assert not torch.equal(rounded, expected)
+    assert F.cosine_similarity(rounded, expected, dim=0) > 0.9
+    monkeypatch.setattr(maml, "ONE_EPISODE_AT_A_TIME", set())
+    assert_close(meta_gradient(method, examples, query), expected, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("backbone", ["conv-4", "resnet-12", "visformer-conv"])
+def test_folding_norms_into_kernels_changes_no_feature(backbone):
+    network = Network(ModelSettings(backbone=backbone, image_size=32)).double()
+    images = torch.randn(4, 3, 32, 32).double()
+    network.train()(images)  # So that the running statistics are not the first ones.
+    body = nn.Sequential(network.backbone.layers).eval()
+    weights = {name: weight + 0.01 * torch.randn_like(weight) for name, weight in body.named_parameters()}
+    norm = FixedNorm(body)
+    assert_close(norm.run(weights, images), torch.func.functional_call(body, weights, images))
+    assert norm.folded
