@@ -36,6 +36,7 @@ class KnowledgeSettings(Settings):
     blend: NonNegativeFloat = 0
     definitions: bool = False
     ancestors: bool = False
+    siblings: bool = False
     feature_loss: NonNegativeFloat = 1
     pruning: Literal["scores", "random", "none"] = "scores"
     score_epochs: PositiveInt = 5

@@ -1,5 +1,6 @@
 """CoOp, CPKP and its ablations: a seed's shots in, tuned prompts out."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ from fewshot_sp.training import Trainer
 from fewshot_sp.tuning.classifier import PromptClassifier
 from fewshot_sp.tuning.features import Features
 from fewshot_sp.tuning.objective import BatchFeatures, PromptTuning
-from fewshot_sp.tuning.task import Candidate, Logits, Task
+from fewshot_sp.tuning.task import Candidate, Task
 
 ABLATIONS: dict[str, dict[str, object]] = {
     "kp": {"pruning": "none"},
@@ -48,14 +49,18 @@ class Prompts:
         changes = {"strength": strength} | ABLATIONS.get(self.tune.method, {})
         classifier = self.trained(seed, self.base.settings.model_copy(update=changes))
 
-        def logits(pruned: bool) -> Logits:  # Pruning only acts in evaluation mode.
-            return lambda indices, group: classifier.train(not pruned)(
-                self.features(indices), self.classes[group]
-            )
+        text, pruning = classifier.eval().text, classifier.text.pruning
 
+        def logits(kept: Tensor, indices: Tensor, group: slice) -> Tensor:
+            with text.keeping(kept):
+                return classifier(self.features(indices), self.classes[group])
+
+        pruned = functools.partial(logits, pruning.kept)
         if self.tune.method == "coop":
-            return Candidate(logits(True), save=classifier.text.save)
-        return Candidate(logits(True), {"strength": strength}, logits(False), classifier.text.save)
+            return Candidate(pruned, save=text.save)
+        masks = {"unpruned": torch.ones_like(pruning.kept), "randomly_pruned": pruning.at_random()}
+        controls = {name: functools.partial(logits, kept) for name, kept in masks.items()}
+        return Candidate(pruned, {"strength": strength}, controls, text.save)
 
     def trained(self, seed: int, knowledge: KnowledgeSettings) -> PromptClassifier:
         tune, shots, device = self.tune, self.task.train(seed), self.features.runtime.device

@@ -36,6 +36,15 @@ log = logging.getLogger(__name__)
 
 Method = Callable[[int, bool], Iterable[Candidate]]  # A seed, and whether to search → what to choose among
 
+_MEANS = (
+    "accuracy",
+    "unpruned_accuracy",
+    "randomly_pruned_accuracy",
+    "base_accuracy",
+    "new_accuracy",
+    "harmonic_mean",
+)
+
 
 def tune(
     run: str | Path = "runs/tune",
@@ -78,7 +87,7 @@ def tune(
     result = {
         **{
             name: statistics.mean(seed[name] for seed in seeds) if name in seeds[0] else None
-            for name in ("accuracy", "unpruned_accuracy", "base_accuracy", "new_accuracy", "harmonic_mean")
+            for name in _MEANS
         },
         "std": statistics.stdev(seed["accuracy"] for seed in seeds) if len(seeds) > 1 else None,
         "seeds": seeds,
@@ -170,8 +179,8 @@ def _one_seed(
     log.info("Seed %d: %.2f%%", seed, accuracy)
     if len(by_group) > 1:
         result |= {"base_accuracy": by_group[0], "new_accuracy": by_group[1], "harmonic_mean": accuracy}
-    if best.unpruned:
-        result["unpruned_accuracy"] = float(statistics.harmonic_mean(accuracies(best.unpruned)))
+    for name, logits in best.controls.items():
+        result[f"{name}_accuracy"] = float(statistics.harmonic_mean(accuracies(logits)))
     return result
 
 

@@ -20,7 +20,7 @@ class Candidate(NamedTuple):
 
     logits: Logits
     settings: Mapping[str, float] = {}
-    unpruned: Logits | None = None  # The same prompts on the whole graph.
+    controls: Mapping[str, Logits] = {}  # The same prompts on a graph that is pruned otherwise.
     save: Callable[[Path], None] | None = None
 
 

@@ -135,6 +135,17 @@ def test_kp_is_cpkp_before_pruning(tune_photos, trained):
     assert torch.equal(cpkp.train().encode(cpkp.base_classes), kp.eval().encode(kp.base_classes))
 
 
+def test_random_pruning_needs_no_training_of_its_own(tune_photos, trained):
+    settings = {"knowledge.siblings": True, "knowledge.strength": 1}
+    shared, own = tune_photos(settings), tune_photos(settings | {"tune.method": "random-pruning"})
+    cpkp, random = trained
+    assert cpkp.shape.relations[-1] == "sibling"
+    assert cpkp.pruning.gains[-1, -1].isfinite()
+    assert not cpkp.pruning.kept.all()
+    assert torch.equal(cpkp.pruning.at_random(), random.pruning.kept)
+    assert shared["randomly_pruned_accuracy"] == own["accuracy"]
+
+
 @pytest.mark.parametrize("method", ["coop", "cpkp", "zero-shot", "names", "prolip"])
 def test_base_to_new_gives_the_harmonic_mean_of_its_halves(tune_photos, method):
     result = tune_photos({"tune.protocol": "base-to-new", "tune.method": method})

@@ -14,6 +14,8 @@ from fewshot_sp.tuning import tune
 from fewshot_sp.tuning.task import Task
 
 SHOTS = (1, 2, 4, 8, 16)
+# Pruning acts only after training, so these ablations need none of their own.
+_FROM_CPKP = {"kp": "unpruned_accuracy", "random-pruning": "randomly_pruned_accuracy"}
 
 
 class Tunings:
@@ -36,12 +38,11 @@ class Tunings:
         return True
 
     def accuracies(self, settings: Flat) -> list[float]:
-        """One for each seed. kp is cpkp's training, left unpruned."""
-        is_kp = settings.get("tune.method") == "kp"
-        settings = self.settings | settings | ({"tune.method": "cpkp"} if is_kp else {}) | {"tune.seeds": 1}
+        """One for each seed."""
+        key = _FROM_CPKP.get(settings.get("tune.method", ""))
+        settings = self.settings | settings | ({"tune.method": "cpkp"} if key else {}) | {"tune.seeds": 1}
         seeds = range(self.config.seed, self.config.seed + self.config.tune.seeds)
-        key = "unpruned_accuracy" if is_kp else "accuracy"
-        return [self._result(settings | {"seed": seed})[key] for seed in seeds]
+        return [self._result(settings | {"seed": seed})[key or "accuracy"] for seed in seeds]
 
     def _result(self, settings: Flat) -> dict[str, Any]:
         images = self.dataset.pooled()

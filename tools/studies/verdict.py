@@ -21,6 +21,7 @@ ROWS: dict[str, Flat] = {
     "blend": _BLEND,
     "definitions": _BLEND | {"knowledge.definitions": True},
     "ancestors": _BLEND | {"knowledge.definitions": True, "knowledge.ancestors": True},
+    "siblings": _BLEND | {"knowledge.siblings": True},
 }
 
 

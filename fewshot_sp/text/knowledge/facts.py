@@ -16,7 +16,7 @@ from episodes.sampler import derangement
 from fewshot_sp.config.text import KnowledgeSettings
 from fewshot_sp.text.encoders import encode_sentences, require_names
 from fewshot_sp.text.knowledge.encoder import Subgraphs
-from fewshot_sp.text.knowledge.graph import Edge, Entity, Graph
+from fewshot_sp.text.knowledge.graph import SIBLING, Edge, Entity, Graph
 from fewshot_sp.text.knowledge.matching import Match, match_classes
 from fewshot_sp.text.knowledge.triples import TripleGraph
 
@@ -59,6 +59,11 @@ class KnowledgeBase:
     def graph(self) -> Graph:
         return load_graph(self.settings.graph)
 
+    @property
+    def relations(self) -> list[str]:
+        own = self.graph.relations
+        return [*own, SIBLING] if self.settings.siblings and SIBLING not in own else own
+
     def add_splits(self, splits: Sequence[Sequence[ImageClass]]) -> None:
         """A class is matched beside those of its own split and of earlier ones, and never of later ones."""
         known = {canonical(text) for split in splits for entry in split for text in (entry.id, entry.name)}
@@ -87,9 +92,9 @@ class KnowledgeBase:
         self._subgraphs |= zip(new, map(Subgraphs, *self._tensors(new, facts)), strict=True)
 
     def _edges(self, entity: Entity) -> list[Edge]:
-        return sorted(
-            {*self.graph.edges(entity), *(self.graph.ancestry(entity) if self.settings.ancestors else [])}
-        )
+        ancestry = self.graph.ancestry(entity) if self.settings.ancestors else []
+        siblings = self.graph.siblings(entity) if self.settings.siblings else []
+        return sorted({*self.graph.edges(entity), *ancestry, *siblings})
 
     def _text(self, entity: Entity) -> str:
         return entity.definition if self.settings.definitions else entity.name
@@ -108,7 +113,7 @@ class KnowledgeBase:
         vectors = torch.from_numpy(_unit_vectors(self.model, texts, self.precision))
         vector = dict(zip(texts, vectors * vectors.shape[1] ** 0.5, strict=True))
 
-        relations = self.graph.relations
+        relations = self.relations
         sums = torch.zeros(len(classes), len(relations), vectors.shape[1])
         counts = torch.zeros(len(classes), len(relations))
         for row, known in enumerate(facts):

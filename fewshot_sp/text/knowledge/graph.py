@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+SIBLING = "sibling"  # A relation type that is derived, and is no graph's own.
+
 
 class Entity(NamedTuple):
     id: str
@@ -44,6 +46,10 @@ class Graph(ABC):
 
     def ancestry(self, entity: Entity) -> list[Edge]:
         """Edges to all that the entity is a kind of, if the graph has a taxonomy to tell."""
+        return []
+
+    def siblings(self, entity: Entity) -> list[Edge]:
+        """Edges to other kinds of what the entity is a kind of, if the graph has a taxonomy to tell."""
         return []
 
     def kinship(self, entities: Sequence[Entity]) -> np.ndarray | None:

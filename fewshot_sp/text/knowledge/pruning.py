@@ -43,7 +43,14 @@ class Pruning(nn.Module):
         """Which types to keep. `random` drops as many as the scores do, to isolate the choice."""
         scores, method = self.scores(epoch), self.settings.pruning
         kept = ~(scores <= 0) if method != "none" else torch.ones_like(self.kept)
-        if method == "random":
-            scored = scores.isfinite().nonzero()[:, 0]
-            kept[scored] = kept[scored[np.random.RandomState(self.seed).permutation(len(scored))]]
+        return self._shuffled(kept, scores.isfinite()) if method == "random" else kept
+
+    def at_random(self) -> Tensor:
+        """What `random` would have kept after the same training."""
+        measured = self.gains.isfinite().any(dim=0)
+        return self.kept if self.settings.pruning == "random" else self._shuffled(self.kept, measured)
+
+    def _shuffled(self, kept: Tensor, measured: Tensor) -> Tensor:
+        types, kept = measured.nonzero()[:, 0], kept.clone()
+        kept[types] = kept[types[np.random.RandomState(self.seed).permutation(len(types))]]
         return kept

@@ -1,6 +1,7 @@
 """The text source whose prompts are learnt and draw on a graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, Self
 
@@ -75,7 +76,7 @@ class KnowledgeText(TextSource):
             model=base.model,
             width=transformer.width,
             token_width=transformer.table.embedding_dim,
-            relations=[] if form == "coop" else base.graph.relations,
+            relations=[] if form == "coop" else base.relations,
             classes=len(splits[0]),
             epochs=recipe.epochs,
         )
@@ -161,14 +162,20 @@ class KnowledgeText(TextSource):
             return
 
         def loss_with(kept: Tensor) -> float:
-            self._probed = kept
-            try:
+            with self.keeping(kept):
                 return probe_loss()
-            finally:
-                self._probed = None
 
         present = self._subgraphs(self.base_classes).counts.any(dim=0)
         self.pruning.measure(self.shape.epochs - 1 - epochs_left, present, loss_with)
+
+    @contextmanager
+    def keeping(self, kept: Tensor) -> Iterator[None]:
+        """Within it, the graph has only those relation types, whatever pruning chose."""
+        self._probed = kept
+        try:
+            yield
+        finally:
+            self._probed = None
 
     def _neighbourhoods(self, classes: Sequence[ImageClass]) -> tuple[Tensor, Tensor]:
         graphs = self._subgraphs(classes)
@@ -176,6 +183,6 @@ class KnowledgeText(TextSource):
         return graphs.entity, self.encoder.neighbourhood(graphs, kept)
 
     def _subgraphs(self, classes: Sequence[ImageClass]) -> Subgraphs:
-        if self.base.graph.relations != self.shape.relations:
+        if self.base.relations != self.shape.relations:
             raise UserError(f"{self.knowledge.graph} no longer has the relation types that this run learnt.")
         return self.base.subgraphs(classes, self.centre.device)

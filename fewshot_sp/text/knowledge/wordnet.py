@@ -19,7 +19,7 @@ from episodes.cache import cached_folder
 from episodes.errors import UserError, first_line
 from episodes.names import canonical, is_imagenet_id
 from episodes.sources.archives import unpack
-from fewshot_sp.text.knowledge.graph import Candidate, Edge, Entity, Graph
+from fewshot_sp.text.knowledge.graph import SIBLING, Candidate, Edge, Entity, Graph
 
 _POINTERS = {
     "hypernym": ["hypernyms", "instance_hypernyms"],
@@ -35,6 +35,7 @@ _ABSTRACT = -3.5
 # Log-odds for the other signs. A fruit's name, for one, means the fruit far more often than its plant.
 _ODDS = {"rank": -0.5, "usual word": 0.5, "individual": -2, "produce": 4, "word": 4}
 _PRODUCE = "n07705711"
+_MOST_SIBLINGS = 8
 _SYSTEM_FOLDER = Path("/usr/share/wordnet")
 
 
@@ -86,12 +87,21 @@ class WordNet(Graph):
         synset = self._synset(entity.id)
         return [Edge("hypernym", _entity(above)) for above in _ancestors(synset) - {synset}]
 
+    def siblings(self, entity: Entity) -> list[Edge]:
+        synset = self._synset(entity.id)
+        kinds = {kind for above in synset.hypernyms() for kind in above.hyponyms()} - {synset}
+        # Some have hundreds, and each must be encoded. Those with the most kinds are the best known.
+        ranked = sorted(kinds, key=lambda kind: (-len(kind.hyponyms()), kind.offset()))
+        return [Edge(SIBLING, _entity(kind)) for kind in ranked[:_MOST_SIBLINGS]]
+
     def candidates(self, name: str) -> list[Candidate]:
         words = re.findall(r"[\w'.]+", canonical(name))
         for spelling in ("_".join(words), "-".join(words), "".join(words)):
             if found := self._senses(spelling, by_name=True):
                 return found
-        close = difflib.get_close_matches("_".join(words), self._nouns, 1, cutoff=0.92)
+        # A misspelling keeps its first letter, whereas "crazing" and "razing" are two words.
+        alike = [noun for noun in self._nouns if words and noun[0] == words[0][0]]
+        close = difflib.get_close_matches("_".join(words), alike, 1, cutoff=0.92)
         return self._senses(close[0], by_name=False) if close else self._parts(words)
 
     def kinship(self, entities: Sequence[Entity]) -> np.ndarray:

@@ -33,6 +33,18 @@ def test_wordnet_has_edges_of_each_type_in_both_directions(wordnet):
     assert {("hypernym", "canine"), ("hyponym", "puppy"), ("part", "trunk"), ("member", "forest")} <= edges
 
 
+def test_siblings_are_a_few_other_kinds_of_the_same_thing(wordnet):
+    dog, person = (wordnet.siblings(wordnet.entity(id)) for id in ("n02084071", "baker.n.01"))
+    assert {("sibling", "wolf"), ("sibling", "fox")} <= {(edge.relation, edge.neighbour.name) for edge in dog}
+    assert "dog" not in {edge.neighbour.name for edge in dog}
+    assert len(person) == 8
+
+
+def test_a_misspelling_is_mended_but_another_word_is_not(wordnet):
+    assert [found.entity.name for found in wordnet.candidates("water lilly")] == ["water lily"]
+    assert "razing" not in {found.entity.name for found in wordnet.candidates("crazing")}
+
+
 def test_cifars_classes_get_the_senses_that_they_show(wordnet):
     expected = yaml.safe_load(Path(__file__).with_name("cifar100_senses.yaml").read_text())
     matches = dict(zip(expected, match(wordnet, list(expected)), strict=True))
