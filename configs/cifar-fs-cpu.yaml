@@ -34,6 +34,7 @@ metatrain:
   ways: 20
   schedule: cosine
   backbone_lr: 5.0e-4
+  tail_lr: 1.0e-4 # Without names the queries' tail is tuned, and at a higher rate it overfits the base classes.
   text_noise: 2
   cached_views: 1
   augment: {min_crop_area: null, shift: 0.1, jitter: 0, flip: true}

@@ -4,6 +4,7 @@ python tools/method_table.py runs/table --init runs/cifar --methods protonet mam
 """
 
 import argparse
+import itertools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from fewshot_sp.config.files import parse_setting
 from fewshot_sp.config.registries import METHODS
 from fewshot_sp.config.schema import span_settings
 from fewshot_sp.evaluation import compare, evaluate
+from fewshot_sp.features import shared_trunks
 from fewshot_sp.methods import Method
 from fewshot_sp.runs.tables import FORMATS
 from fewshot_sp.runs.tensors import read_weights, state_digest
@@ -35,34 +37,37 @@ def variants(methods: list[str], text: str | None) -> Iterator[tuple[str, str]]:
             yield method, text
 
 
+@shared_trunks()
 def table(options: argparse.Namespace) -> dict[str, Any]:
     given = dict(map(parse_setting, options.set))
     testing = {key: value for key, value in given.items() if key.startswith("test.")}
     testing |= {"allow": [method for method in options.methods if method not in METHODS.entries]}
 
-    def results(run: Path, name: str, head: dict[str, str]) -> Iterator[Path]:
+    def result(run: Path, name: str, head: str, shots: str) -> Path:
         """A test is kept under the weights and settings that gave it, so it is not repeated."""
         stage = find_weights(run).stage
         assert stage
-        for shots in options.shots:
-            settings = head | testing | span_settings("test", "shots", shots)
-            key = digest(state_digest(read_weights(stage.weights)), settings)
-            if not (file := options.folder / "results" / f"{name}-{key[:8]}.json").is_file():
-                write_json(file, evaluate(run, settings=settings, device=options.device, per_episode=True))
-            yield file
+        settings = {"test.head": head} | testing | span_settings("test", "shots", shots)
+        key = digest(state_digest(read_weights(stage.weights)), settings)
+        if not (file := options.folder / "results" / f"{name}-{key[:8]}.json").is_file():
+            write_json(file, evaluate(run, settings=settings, device=options.device, per_episode=True))
+        return file
 
     files: list[Path] = []
     if options.init:
         start = find_weights(options.init, first_stage=True).path
         assert start
-        files += results(start, "start", {"test.head": "prototype"})
-    for seed in options.seeds:
-        for method, text in variants(options.methods, options.text_encoder):
-            name = f"{method.replace(':', '.')}{'' if text == 'none' else '-names'}-{seed}"
-            settings = given | {"metatrain.method": method, "text.encoder": text, "seed": seed}
-            run = options.folder / name
-            metatrain(run, config=options.config, settings=settings, init=options.init, device=options.device)
-            files += results(run, name, {"test.head": "method"})
+        files += [result(start, "start", "prototype", shots) for shots in options.shots]
+    rows = list(variants(options.methods, options.text_encoder))
+    for seed, (method, text), shots in itertools.product(options.seeds, rows, options.shots):
+        name = method.replace(":", ".") + "-names" * (text != "none")
+        settings = given | {"metatrain.method": method, "text.encoder": text, "seed": seed}
+        if "metatrain.shots" not in given:  # As in the papers, each column has a training of its own.
+            settings |= span_settings("metatrain", "shots", shots)
+            name += f"-{shots}shot" * (shots != "1")
+        run = options.folder / f"{name}-{seed}"
+        metatrain(run, config=options.config, settings=settings, init=options.init, device=options.device)
+        files.append(result(run, run.name, "method", shots))
     return compare(files, shots=options.shots, format=options.format)
 
 

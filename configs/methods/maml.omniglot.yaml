@@ -5,7 +5,7 @@ metatrain:
   queries: 3
   episodes_per_step: 4
   epochs: 10
-  steps_per_epoch: 600
+  steps_per_epoch: 1500
 validation:
   ways: 5
   queries: 2

@@ -2,6 +2,7 @@
 text:
   encoder: none
 metatrain:
+  options: {lr_per_way: true}
   ways: 5
   queries: 5
   episodes_per_step: 4

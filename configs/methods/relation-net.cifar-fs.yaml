@@ -3,3 +3,4 @@ metatrain:
   ways: 5
   episodes_per_step: 6
   lr: 5.0e-3
+  tail_lr: 5.0e-4

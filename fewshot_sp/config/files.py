@@ -65,7 +65,10 @@ def method_settings(method: str, dataset: str | None = None) -> Flat:
     """What choosing a method changes in any recipe, and then what it changes for that dataset alone."""
     paths = (_NAMED / "methods" / f"{name}.yaml" for name in (method, f"{method}.{dataset}"))
     files = [path for path in paths if method in METHODS.entries and path.is_file()]
-    return {key: value for file in files for key, value in read_config(file).items()}
+    layers = list(map(read_config, files))
+    settings = {key: value for layer in layers for key, value in layer.items()}
+    options = {key: value for layer in layers for key, value in layer.get("metatrain.options", {}).items()}
+    return settings | ({"metatrain.options": options} if options else {})
 
 
 def parse_yaml(text: str, where: object) -> Any:

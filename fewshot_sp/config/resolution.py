@@ -31,6 +31,7 @@ _DEPENDANTS = {
     "model.backbone": ["model.image_size", "model.stem", "prompt.layer"],
     "text.encoder": ["text.model"],
     "metatrain.method": ["metatrain.options"],
+    "metatrain.backbone_lr": ["metatrain.tail_lr"],
 }
 
 

@@ -64,6 +64,7 @@ class MetatrainSettings(TrainingSettings):
     from_scratch: bool = False
     tune: Literal["backbone", "tail", "support-tail", "prompt"] = "backbone"
     backbone_lr: PositiveFloat = 1e-6
+    tail_lr: PositiveFloat | None = None  # In place of `backbone_lr`, where `tune` is `tail`.
     channel_lr: PositiveFloat | None = None
     text_lr: PositiveFloat | None = None
     cached_views: Views = 2

@@ -119,7 +119,8 @@ def _belongs(result: Result, row: Row, column: Column) -> bool:
         return all(result.get(key) == other.get(key) for key in keys)
 
     return same(_first(row), "recipe" if result.get("recipe") else "run", "class_names", *_FACTS) and all(
-        same(other, "head", "views") and not same(other, "training_seeds") for other in row[column]
+        same(other, "head", "views", "training_shots") and not same(other, "training_seeds")
+        for other in row[column]
     )
 
 
@@ -143,11 +144,12 @@ def _described(row: Row, kind: list[Row]) -> Result:
 
 def _cell(results: list[Result], reference: list[Result]) -> Result:
     """Intervals are over episodes, of each episode's mean over the seeds."""
-    cell: Result = dict.fromkeys(("head", *_FIGURES)) | {"seed_accuracies": []}
+    cell: Result = dict.fromkeys(("head", "training_shots", *_FIGURES)) | {"seed_accuracies": []}
     if not results:
         return cell
     scores = _scores(results)
-    cell["head"], cell["seed_accuracies"] = results[0].get("head"), scores.mean(dim=1).tolist()
+    cell |= {key: results[0].get(key) for key in ("head", "training_shots")}
+    cell["seed_accuracies"] = scores.mean(dim=1).tolist()
     cell["accuracy"], cell["ci95"] = interval(scores.mean(dim=0))
     if len(results) > 1:
         cell["seed_std"] = scores.mean(dim=1).std().item()

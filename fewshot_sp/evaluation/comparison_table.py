@@ -19,7 +19,8 @@ _OUTSIDE_DATA = {False: "", True: "outside data", None: "outside data unknown"}
 
 def comparison_table(rows: list[Result], format: str) -> str:
     """A column that is empty in every row is left out, except in CSV."""
-    labels = [_labels(row) for row in rows]
+    shots = {cell["training_shots"] for row in rows for cell in row["columns"]} - {None}
+    labels = [_labels(row, shows_shots=len(shots) > 1) for row in rows]
     # A paper has no use for folders, unless nothing else tells its rows apart.
     shows_runs = format != "latex" or len({str(label) for label in labels}) < len(rows)
     body = [
@@ -33,7 +34,7 @@ def comparison_table(rows: list[Result], format: str) -> str:
     return FORMATS[format]([header, *([line[name] for name in header] for line in body)])
 
 
-def _labels(row: Result) -> Result:
+def _labels(row: Result, shows_shots: bool) -> Result:
     def by_column(values: Iterable[object]) -> str:
         listed = [str(value or "-") for value in values]
         return listed[0] if len(set(listed)) == 1 else " / ".join(listed)
@@ -47,7 +48,7 @@ def _labels(row: Result) -> Result:
         + f", transductive {row['transductive']}" * bool(row["transductive"]),
         "text": f"{text} (names {names})" if names in ("shuffled", "only") else text,
         "seeds": by_column(len(cell["seed_accuracies"]) for cell in cells),
-    }
+    } | ({"training shots": by_column(cell["training_shots"] for cell in cells)} if shows_shots else {})
 
 
 def _short(name: str | None) -> str | None:

@@ -9,6 +9,7 @@ from torch import Tensor
 from episodes.cache import digest
 from episodes.errors import UserError
 from episodes.files import read_json
+from fewshot_sp.config.schema import span_text
 from fewshot_sp.runs.folder import Run, Stage, find_stages
 from fewshot_sp.runs.tensors import read_weights, state_digest, under
 
@@ -29,8 +30,15 @@ class EpisodesFingerprint:
         return self._hash.hexdigest()[:24]
 
 
+def training_shots(stage: Stage) -> str | None:
+    """Of a meta-training's episodes, as they are typed."""
+    return (
+        span_text(stage.config().metatrain.model_dump(), "shots") if stage.path.name == "metatrain" else None
+    )
+
+
 def training_recipe(stage: Stage) -> tuple[str, list[int]]:
-    """A digest that runs share if they differ only in their seeds, and the seed of each stage on the way."""
+    """A digest that runs share if they differ only in seeds and shots, and each stage's seed on the way."""
     config, record, own_start = stage.config(), stage.record(), Run(stage.path.parent).pretrain
     start: tuple[str | None, list[int]] = record.init_digest, []
     if record.init_digest:
@@ -40,6 +48,7 @@ def training_recipe(stage: Stage) -> tuple[str, list[int]]:
             if earlier != stage and state_digest(weights) == record.init_digest:
                 start = training_recipe(earlier)
     settings = config.model_dump(mode="json", exclude={"seed", "compile", "data", "test", "tune"})
+    del settings["metatrain"]["shots"], settings["metatrain"]["max_shots"]
     steps = read_json(stage.summary)["steps"] if stage.summary.is_file() else None
     data = record.data_fingerprint, record.names_digest, record.validated
     return digest(stage.path.name, settings, steps, data, start[0]), [*start[1], config.seed]

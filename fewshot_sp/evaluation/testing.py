@@ -14,7 +14,7 @@ from episodes.files import write_json
 from episodes.sampler import Episodes
 from fewshot_sp.config.schema import span_text
 from fewshot_sp.evaluation.exchange import claim_arrays, load_episodes, load_features, save_arrays
-from fewshot_sp.evaluation.fingerprint import EpisodesFingerprint, training_recipe
+from fewshot_sp.evaluation.fingerprint import EpisodesFingerprint, training_recipe, training_shots
 from fewshot_sp.evaluation.trial import Trial
 from fewshot_sp.heads.scoring import interval
 from fewshot_sp.runs import versions
@@ -122,6 +122,7 @@ def _provenance(trial: Trial) -> dict[str, Any]:
     return {
         "recipe": recipe,
         "training_seeds": seeds,
+        "training_shots": weights.stage and training_shots(weights.stage),
         "weights": str(weights.path or backbone),
         "weights_digest": state_digest(learner.state_dict()),
         "trained_on": weights.trained_on,

@@ -21,6 +21,7 @@ class Anil(Method):
         lr: PositiveFloat = 0.1
         first_order: bool = False
         learn_classifier: bool = False
+        lr_per_way: bool = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -43,8 +44,12 @@ class Anil(Method):
         for _ in range(steps):
             # The cross-entropy's gradient, which written out takes a fraction of the time.
             gradient = ((features @ classifier.mT).softmax(dim=2) * weights - shares).mT @ features
-            classifier = self.stepped(classifier, gradient)
+            classifier = self.stepped(classifier, self.way_ratio(support) * gradient)
         return classifier
+
+    def way_ratio(self, support: Support) -> float:
+        """A row's gradient is a mean over all classes, so among fewer than in training it would overshoot."""
+        return support.ways / self.setup.settings.ways if self.options.lr_per_way else 1
 
     def first_classifier(self, support: Support) -> Tensor:
         if not self.options.learn_classifier:

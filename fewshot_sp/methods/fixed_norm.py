@@ -14,7 +14,7 @@ Weights = dict[str, Tensor]
 
 
 class FixedNorm(TorchFunctionMode):
-    """Runs `body`. Each BatchNorm keeps one mean and variance: its running ones, or those that it measured."""
+    """Runs `body`. Each BatchNorm keeps one mean and variance: its running ones, or those it measured."""
 
     def __init__(self, body: nn.Module) -> None:
         super().__init__()

@@ -59,7 +59,7 @@ class Maml(Anil):
                 with torch.set_grad_enabled(self.training and not self.options.first_order):
                     gradients, slope = grad(inner_loss)((weights, classifier), images, shares)
                 weights = {name: self.stepped(weight, gradients[name]) for name, weight in weights.items()}
-                classifier = self.stepped(classifier, slope)
+                classifier = self.stepped(classifier, self.way_ratio(support) * slope)
             return weights, classifier
 
         start = {name: weight if self.training else weight.detach() for name, weight in body.adapted()}

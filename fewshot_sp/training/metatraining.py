@@ -74,13 +74,14 @@ class Metatraining(NetworkObjective):
     def optimizers(self) -> list[Optimizer]:
         settings, prompt, text = self.settings, self.learner.network.prompt, self.learner.text
         named = list(prompt.named_parameters()) if prompt else []
+        tail_lr = settings.tail_lr if settings.tune == "tail" else None
         groups = [
             ([weight for name, weight in named if not name.startswith("channel.mlp")], settings.lr),
             (
                 [weight for name, weight in named if name.startswith("channel.mlp")],
                 settings.channel_lr or settings.backbone_lr,
             ),
-            (list(self.tuned_layers()), settings.backbone_lr),
+            (list(self.tuned_layers()), tail_lr or settings.backbone_lr),
             (list(self.learner.method.parameters()), settings.lr),
             (list(text.parameters()) if text else [], settings.text_lr or settings.lr),
         ]

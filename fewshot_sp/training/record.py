@@ -38,7 +38,10 @@ def stage_record(learner: Learner, start: Start, dataset: Dataset, validate: boo
 
 
 def stage_settings(name: str, config: Config) -> Flat:
-    return {key: value for key, value in to_flat(config).items() if key.startswith(_DEPENDS_ON[name])}
+    settings = {key: value for key, value in to_flat(config).items() if key.startswith(_DEPENDS_ON[name])}
+    return settings | (
+        {} if config.metatrain.tune == "tail" else {"metatrain.tail_lr": None}
+    )  # It is unused.
 
 
 def require_same(stage: Stage, config: Config, record: StageRecord) -> None:

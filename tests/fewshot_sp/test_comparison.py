@@ -116,5 +116,18 @@ def test_the_table_tool_repeats_no_work(pretrained, clip_vectors, tmp_path, monk
     options = method_table.build_parser().parse_args(map(str, arguments))
     first = method_table.table(options)
     assert [len(cell["seed_accuracies"]) for row in first["rows"] for cell in row["columns"]] == [1, 1, 2, 2]
+    assert [cell["training_shots"] for cell in first["rows"][1]["columns"]] == ["1", "2"]
     monkeypatch.setattr(method_table, "evaluate", None)
     assert method_table.table(options) == first
+
+
+def test_runs_trained_at_other_shots_are_not_seeds_of_one_row(metatrain_cifar, tmp_path):
+    quick = {"metatrain.method": "r2d2", "metatrain.cached_images": 1, "text.encoder": "none"}
+    for shots in (1, 2):
+        metatrain_cifar(
+            tmp_path / str(shots), quick | {"seed": shots, "metatrain.shots": shots}, validate=False
+        )
+    compared = compare([tmp_path / "1", tmp_path / "2"], shots=[1, 2])
+    shots = [[cell["training_shots"] for cell in row["columns"]] for row in compared["rows"]]
+    assert shots == [["1", "1"], ["2", "2"]]
+    assert "training shots" in compared["table"]

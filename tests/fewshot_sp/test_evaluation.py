@@ -18,7 +18,7 @@ from episodes.sampler import derangement, sample_episodes
 from episodes.settings import Augmentation
 from fewshot_sp.config.registries import HEADS
 from fewshot_sp.evaluation import evaluate
-from fewshot_sp.features import Embedder, FeatureCache
+from fewshot_sp.features import Embedder, FeatureCache, shared_trunks
 from fewshot_sp.heads import Space
 from fewshot_sp.heads.choice import named_head
 from fewshot_sp.heads.scoring import FeatureTable, interval
@@ -81,6 +81,26 @@ def test_cached_evaluation_equals_a_plain_one(learner, cifar_fs, head, shots, vi
                 F.normalize(support).double(), np.tile(np.arange(5).repeat(shots), views)
             )
             assert np.allclose(fast[number].softmax(1), model.predict_proba(query.double()), atol=1e-3)
+
+
+@torch.no_grad()
+def test_runs_share_a_trunks_output_only_where_it_is_the_same(learner, cifar_fs):
+    network, images, indices, passes = learner.network, cifar_fs.splits["test"], torch.arange(6), []
+    network.backbone.layers[0].register_forward_hook(lambda *_: passes.append(1))
+
+    def features(images=images, view=0, seed=0):
+        return Embedder(network, images, CPU, VIEWS, seed)(indices, [None], view)
+
+    others = [{"images": cifar_fs.splits["val"]}, {"view": 1}, {"view": 1, "seed": 1}]
+    expected = [features(**change) for change in [{}, *others]]
+    with shared_trunks():
+        for _ in range(2):
+            torch.testing.assert_close([features(**change) for change in [{}, *others]], expected)
+        next(network.tail_layers.parameters()).mul_(2)
+        assert not torch.equal(other_tail := features(), expected[0])
+        assert len(passes) == 2 * len(expected)
+        next(network.backbone.layers[0].parameters()).mul_(2)
+        assert not torch.equal(features(), other_tail)
 
 
 @pytest.mark.parametrize(

@@ -255,3 +255,10 @@ def test_folding_norms_into_kernels_changes_no_feature(backbone):
     norm = FixedNorm(body)
     assert_close(norm.run(weights, images), torch.func.functional_call(body, weights, images))
     assert norm.folded
+
+
+def test_with_lr_per_way_a_classs_row_moves_as_far_among_fewer_classes():
+    method, examples = build("anil", steps=1, lr_per_way=True), torch.eye(WIDTH)[None, :3]
+    three, two = (Support.of_equal_classes(examples[:, :ways, None]) for ways in (3, 2))
+    rows = [method.fit_classifier(batch, batch.features, 1)[0, :2, 0] for batch in (three, two)]
+    assert_close(*(row[0] - row[1] for row in rows))

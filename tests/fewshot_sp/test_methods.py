@@ -12,6 +12,7 @@ from fewshot_sp.heads import Support
 from fewshot_sp.heads.scoring import fitted
 from fewshot_sp.methods import Method, Setup
 from fewshot_sp.models import Network
+from fewshot_sp.runs.tensors import read_weights, state_digest
 
 SMALL = {
     "matching-net": {"context_steps": 2},
@@ -79,6 +80,15 @@ def test_what_a_method_cannot_take_is_refused(settings, message, metatrain_cifar
         metatrain_cifar(tmp_path / "run", settings)
 
 
+def test_the_shared_tail_has_its_own_rate_until_the_backbones_is_changed(metatrain_cifar, tmp_path):
+    def weights(name, **rates):
+        settings = {"text.encoder": "none", "metatrain": {"cached_images": 1, **rates}}
+        metatrain_cifar(tmp_path / name, settings, validate=False, max_steps=1)
+        return state_digest(read_weights(tmp_path / name / "metatrain/weights.safetensors"))
+
+    assert weights("tail", tail_lr=0.01) == weights("backbone", backbone_lr=0.01) != weights("recipe")
+
+
 def test_a_recipe_follows_from_the_method_and_the_dataset():
     def recipe(method, dataset, **options):
         return resolve_config(None, {"metatrain": {"method": method, **options}, "data.dataset": dataset})
@@ -87,4 +97,4 @@ def test_a_recipe_follows_from_the_method_and_the_dataset():
     assert not recipe("feat", "cifar-fs").metatrain.from_scratch
     assert all(recipe(method, "omniglot").model.image_size == 28 for method in METHODS)
     options = recipe("maml", "omniglot", options={"first_order": True}).metatrain.options
-    assert options.keys() == {"steps", "lr", "first_order"}
+    assert options.keys() == {"lr_per_way", "steps", "lr", "first_order"}
