@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from PIL import Image, ImageFilter
 from torch import Tensor
+from torchvision.transforms.functional import gaussian_blur
 
 from episodes.decoding import ImageLike
 from episodes.errors import UserError
@@ -69,7 +69,9 @@ def attention_figure(
         images = [unseen.image(index) for index in episode.support.flatten().tolist()]
         classes = classes or [unseen.classes[label] for label in episode.classes[0]]
     maps = image_maps(learner, images, classes, map)
-    large = learner.network.preprocessing.model_copy(update={"size": _SHOWN_PIXELS})
+    # Bilinear enlarging gives a small image flat slopes, whose edges would be traced as stripes.
+    shown = {"size": _SHOWN_PIXELS, "interpolation": "bicubic"}
+    large = learner.network.preprocessing.model_copy(update=shown)
     return _grid([centre_crop(image, large).numpy() for image in images], maps.numpy(), classes, map)
 
 
@@ -105,11 +107,13 @@ def _grid(images: list[np.ndarray], maps: np.ndarray, classes: list[ImageClass],
 
 def _outline(pixels: np.ndarray) -> np.ndarray:
     """The image's strongest edges as thin white lines, in RGBA."""
-    smooth = np.asarray(Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(2)), float)
+    # It is blurred in floats, since whole levels would give a gentle slope many peaks.
+    channels = torch.tensor(pixels).permute(2, 0, 1).float()
+    smooth = gaussian_blur(channels, [19, 19], [3, 3]).permute(1, 2, 0).numpy()
     down, across = np.linalg.norm(np.gradient(smooth, axis=(0, 1)), axis=3)
     slope = np.hypot(down, across)
     peaks = [(slope > np.roll(slope, 1, axis)) & (slope >= np.roll(slope, -1, axis)) for axis in (0, 1)]
-    is_edge = np.where(down > across, *peaks) & (slope > max(2, np.quantile(slope, 0.8)))
+    is_edge = np.where(down > across, *peaks) & (slope > max(2, np.quantile(slope, 0.8), slope.max() / 8))
     return np.dstack([np.ones_like(smooth), is_edge])
 
 

@@ -32,10 +32,10 @@ def knowledge_figure(
     _draw_subgraph(subgraph, explanation, image_class)
     compared = [explanation, *([_read(against)] if against else [])]
     words, *maps = bottom.subplots(1, 1 + len(compared))
-    _draw_words(words, explanation["nearest_words"])
+    _draw_words(words, explanation["nearest_words"], 40 if against else 60)
     for axes, shown in zip(maps, compared, strict=True):
         _draw_correlation(axes, shown["correlation"])
-    bottom.colorbar(maps[-1].images[0], ax=maps, shrink=0.7)
+    bottom.colorbar(maps[-1].images[0], ax=maps, shrink=0.7, label="correlation")
     return figure
 
 
@@ -97,12 +97,12 @@ def _draw_subgraph(axes: Axes, explanation: Explanation, wanted: str | None) -> 
     axes.axis("off")
 
 
-def _draw_words(axes: Axes, words: list[list[str]]) -> None:
-    lines = [
-        wrapped(f"{number}.  {', '.join(nearest)}", 40, lines=1)
-        for number, nearest in enumerate(words[:_TOKENS_SHOWN], 1)
-    ]
-    axes.text(0.05, 0.95, "\n".join(lines), va="top", size=7, linespacing=1.5, transform=axes.transAxes)
+def _draw_words(axes: Axes, words: list[list[str]], width: int) -> None:
+    """Each is quoted, since some are punctuation."""
+    shown = words[:_TOKENS_SHOWN]
+    for number, nearest in enumerate(shown, 1):
+        line = wrapped(f"{number}.  " + " ".join(f"“{word}”" for word in nearest), width, lines=1)
+        axes.text(0.05, 1 - (number - 0.5) / max(len(shown), 6), line, va="center", size=7)
     axes.set_title("Words nearest\nthe context tokens")
     axes.axis("off")
 

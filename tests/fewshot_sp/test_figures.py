@@ -1,3 +1,4 @@
+import json
 import shutil
 import warnings
 
@@ -136,6 +137,26 @@ def test_an_attention_maps_colours_are_its_bars(prompted, photos):
     bar = axes.images[0].cmap(np.arange(256), bytes=True)
     assert (np.abs(inside - bar).max(axis=2).min(axis=1) <= 2).mean() > 0.75  # The rest is the outline.
     assert np.abs(inside - bar[250:]).max(axis=2).min() <= 2  # The peak reaches the top of the bar.
+
+
+def test_a_small_noisy_images_edge_is_traced_as_one_line(prompted):
+    edge = 130 + 70 * np.tanh(np.arange(32) - 15.5)[None, :, None]
+    image = (edge + np.random.RandomState(0).normal(0, 4, (32, 32, 3))).astype(np.uint8)
+    outline = figures.attention_figure(prompted, [image], ["fox"]).axes[1].images[1].get_array()[..., 3]
+    assert (outline.sum(axis=1) == 1).mean() > 0.9
+
+
+def test_the_knowledge_figure_quotes_whole_words_and_names_its_bar(tmp_path):
+    edge = {"relation": "part", "neighbour": "acorn", "pruned": False}
+    explanation = {
+        "relations": {"part": {"kept": True, "epochs": [1], "scores": [0.1]}},
+        "classes": {"oak": {"name": "oak", "entity": None, "edges": [edge]}},
+        "nearest_words": [["photo", "photos", "photograph", "photographs", ","]],
+        "correlation": {"feature_loss": 1, "mean_absolute": 0, "first_features": [[1, 0], [0, 1]]},
+    }
+    (tmp_path / "knowledge.json").write_text(json.dumps(explanation))
+    texts = {text.get_text() for text in figures.knowledge_figure(tmp_path).findobj(Text)}
+    assert {"1.  “photo” “photos” “photograph” “photographs” “,”", "correlation"} <= texts
 
 
 @pytest.mark.parametrize("kind", ["tsne", "attention"])
