@@ -84,10 +84,17 @@ def predictions(result: Result) -> str:
             return "none of these"
         return "  ".join(f"{best['label']} {best['probability']:.1%}" for best in row.get("top", [row]))
 
-    lines = [as_plain([[row["path"], answer(row)] for row in result["predictions"]])]
+    rows = [[row["path"], answer(row)] for row in result["predictions"]]
+    lines = [as_plain(rows) if rows else _saved_classifier(result["support"])]
     if suggestions := result.get("suggestions"):
         lines += ["", "Most worth labelling next:", *(f"  {row['path']}" for row in suggestions)]
     return "\n".join([*lines, *_support(result["support"])])
+
+
+def _saved_classifier(support: Result | None) -> str:
+    """With no image to label, saving is all that `predict` does."""
+    counts = " Classes: {classes:,}; support images: {images:,}.".format(**support) if support else ""
+    return f"Saved the classifier.{counts}"
 
 
 def score(result: Result) -> str:

@@ -1,7 +1,9 @@
 import json
+import re
 import subprocess
 import sys
 import types
+from pathlib import Path
 
 import pytest
 from helpers import MINILM, QUICK, installed_fsp, options, write_folders
@@ -182,3 +184,20 @@ def test_a_note_on_the_data_is_said_once_however_often_it_is_opened(pretrained, 
     (data / "notes.txt").write_text("mine")
     assert main(["compare", str(pretrained), "--data", str(data), "--shots", "1", "2"]) == 0
     assert capsys.readouterr().err.count("notes.txt") == 1
+
+
+def test_saving_a_classifier_without_labelling_says_what_was_saved(pretrained, photos, tmp_path, capsys):
+    first, second = (str(tmp_path / name) for name in ("a.fsp", "b.fsp"))
+    assert main(["predict", "--run", str(pretrained), "--support", str(photos), "--save", first]) == 0
+    assert capsys.readouterr().out.startswith("Saved the classifier. Classes: 5; support images: 30.\n")
+    assert main(["predict", "--classifier", first, "--save", second]) == 0
+    assert capsys.readouterr().out == "Saved the classifier.\n"
+
+
+def test_the_manuals_config_file_trains(fsp, cifar, clip_vectors, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/commands.md").read_text(encoding="utf-8")
+    [config] = re.findall("```yaml\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "mine.yaml").write_text(config.replace("cifar100.zip", str(cifar)))
+    quick = ["--run", tmp_path / "run", "--max-steps", 1, "--no-validate"]
+    fsp("pretrain", "--config", tmp_path / "mine.yaml", *quick, *options(QUICK))
+    assert fsp("metatrain", "--text-encoder", clip_vectors, *quick)["steps"] == 1
