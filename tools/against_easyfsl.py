@@ -1,6 +1,6 @@
 """Accuracy and speed beside easyfsl 1.5, on the features and episodes that `fsp test --save` wrote.
 
-Both sides get the same preprocessed features and settings. Needs `pip install easyfsl==1.5.0`.
+Both sides get the same preprocessed features and settings. `make test` installs easyfsl.
 """
 
 import argparse
@@ -71,10 +71,8 @@ def study(saved: Path, episodes: int) -> None:
         support, query = (
             prepare(features[torch.searchsorted(indices, drawn)]) for drawn in (supports, queries)
         )
-        (
-            ours(Support.of_equal_classes(support[:2]), query[:2]),
-            one_by_one(theirs, support[:2], query[:2]),
-        )  # Warming up.
+        ours(Support.of_equal_classes(support[:2]), query[:2])  # Both warm up.
+        one_by_one(theirs, support[:2], query[:2])
         (accuracy, rate), (their_accuracy, their_rate) = (
             measure(ours, Support.of_equal_classes(support), query),
             measure(one_by_one, theirs, support, query),

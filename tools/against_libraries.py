@@ -1,7 +1,7 @@
 """Each method beside easyfsl 1.5 or learn2learn 0.2: the same Conv-4 and 5-way 1-shot episodes.
 
 Both sides start from prepared tensors, and time is this process's CPU time. Ours makes the calls that
-the product's training step and test make. Needs learn2learn, and `pip install --no-deps easyfsl==1.5.0`.
+the product's training step and test make. `make test` installs both libraries.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Each method beside its paper's formulas written out plainly, or beside learn2learn."""
+"""Each method beside its paper's formulas written out plainly, and beside easyfsl or learn2learn."""
 
 import copy
 import itertools
@@ -6,6 +6,8 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
+from easyfsl import methods as easyfsl
+from easyfsl.modules import MultiHeadAttention
 from torch import nn
 from torch.testing import assert_close
 
@@ -24,9 +26,11 @@ def _seeded():
     torch.manual_seed(0)
 
 
-def build(name, text_width=None, tune="backbone", **options):
+def build(name, text_width=None, tune="backbone", metric="cosine", **options):
     """With every weight moved, so that none hides behind a zero or a one."""
-    settings = MetatrainSettings(method=name, options=options, temperature=TEMPERATURE, ways=3, tune=tune)
+    settings = MetatrainSettings(
+        method=name, options=options, temperature=TEMPERATURE, ways=3, tune=tune, metric=metric
+    )
     network = Network(ModelSettings(backbone="conv-4", image_size=28))
     method = METHODS.subclass(name, Method)(Setup(network, settings, text_width, 7)).eval()
     for weight in method.parameters():
@@ -181,6 +185,52 @@ def test_semfew():
     prototypes = share * means(centres[:6]) + (1 - share) * means(examples)
     same_beliefs(logits(method, examples, query, text), cosines(query, prototypes) / TEMPERATURE)
     assert_close(loss(method, examples, query, text), F.l1_loss(centres, means(images, labels)[labels]))
+
+
+def easyfsl_answers(model, examples, query):
+    model.eval().process_support_set(examples, LABELS)
+    return model(query)
+
+
+@pytest.mark.parametrize("name", ["protonet", "feat"])
+def test_distances_agree_with_easyfsls(name):
+    """Its logit is minus the distance, where the papers square it."""
+    method, (examples, query) = build(name, metric="euclidean"), episode(WIDTH)
+    theirs = easyfsl.PrototypicalNetworks()
+    if name == "feat":
+        theirs = easyfsl.FEAT(attention_module=(layer := MultiHeadAttention(1, WIDTH, WIDTH, WIDTH)))
+        layer.w_qs.weight.data, layer.w_ks.weight.data, layer.w_vs.weight.data = method.qkv.weight.data.chunk(
+            3
+        )
+        layer.fc, layer.layer_norm = method.out, method.norm
+    expected = -easyfsl_answers(theirs, examples, query).square() / TEMPERATURE
+    same_beliefs(logits(method, examples, query), expected)
+
+
+def test_matching_nets_context_agrees_with_easyfsls():
+    """Only the embeddings compare, since its last step leaves the query unnormalised."""
+    method, (examples, query) = build("matching-net", context_steps=len(LABELS)), episode(WIDTH)
+    encoders = {"support_encoder": method.support_lstm, "query_encoder": method.query_lstm}
+    theirs, padding = easyfsl.MatchingNetworks(feature_dimension=WIDTH, **encoders), LABELS[None] < 0
+    theirs.process_support_set(examples, LABELS)
+    memory = method.support_in_context(examples[None], padding)
+    assert_close(memory[0], theirs.contextualized_support_features)
+    found = method.query_in_context(query[None], memory, padding)[0]
+    assert_close(found, theirs.encode_query_features(query), rtol=1e-3, atol=1e-4)
+
+
+def test_relation_net_agrees_with_easyfsls():
+    method, (examples, query) = build("relation-net"), episode(16, WIDTH)
+    theirs = easyfsl.RelationNetworks(feature_dimension=WIDTH, relation_module=method.relation)
+    expected = easyfsl_answers(theirs, *(part.mT.unflatten(2, (4, 4)) for part in (examples, query)))
+    assert_close(logits(method, examples, query), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_baseline_plus_plus_agrees_with_easyfsls_finetune():
+    """Which multiplies by its temperature, and only while it fits."""
+    method, (examples, query) = build("baseline++", steps=10, lr=0.05), episode(WIDTH)
+    theirs = easyfsl.Finetune(fine_tuning_steps=10, fine_tuning_lr=0.05, temperature=1 / TEMPERATURE)
+    same_beliefs(logits(method, examples, query), easyfsl_answers(theirs, examples, query) / TEMPERATURE)
 
 
 @pytest.mark.parametrize("learn_classifier", [False, True])
