@@ -5,7 +5,7 @@ knowledge:
   context_words: a photo of a
   strength: 0.1 # Chosen on validation images. The paper's is 0.001.
 tune:
-  epochs: 15
+  epochs: 40 # With fewer, the prompts do not fit classes whose names tell the model little.
   batch_size: 4096
   optimizer: adamw
   lr: 1.0e-3
