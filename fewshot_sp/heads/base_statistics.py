@@ -140,9 +140,8 @@ def fit_blend(
     def loss() -> Tensor:
         weights, scale = unpack()
         logits = scale * (dots @ weights) / (grams @ weights @ weights).sqrt()[..., None]
-        value = (
-            F.cross_entropy(logits, answers) + 1e-4 * free.square().sum()
-        )  # Finite even when all is right.
+        # The penalty keeps it finite even when all is right.
+        value = F.cross_entropy(logits, answers) + 1e-4 * free.square().sum()
         free.grad = torch.autograd.grad(value, free)[0]
         return value.detach()
 

@@ -18,14 +18,11 @@ _NOVELTY_BONUS = 0.55  # To a class with only a name, for each deviation of a ph
 _SHARPNESS, _SHARPNESS_SPREAD = 0.9, 0.5  # The log-normal prior of the inverse temperature.
 _NOVELTY_SHARE = 0.5  # The pooled features' share in telling strangers, for which texture always matters.
 _SPREAD, _SPREAD_PHOTOS = 0.35, 10.0  # The prior deviation of known photos' log variance, and its weight.
-_LONE_SHIFT, _LONE_WEIGHT = (
-    0.3,
-    0.25,
-)  # A class's only example is held out against other classes, further off.
+# A class's only example is held out against other classes, further off.
+_LONE_SHIFT, _LONE_WEIGHT = 0.3, 0.25
 _NAME_LOGIT, _NAME_SPREAD = -4.0, 3.0  # A known photo's best logit from the names alone.
-_CLIP_BIAS = (
-    -30.0
-)  # CLIP has no bias, so nothing says where "no match" lies. Its usual match is a logit of 26.
+# CLIP has no bias, so nothing says where "no match" lies. Its usual match is a logit of 26.
+_CLIP_BIAS = -30.0
 _FAR = 1e4  # Stands for infinity, and stays finite in arithmetic.
 
 

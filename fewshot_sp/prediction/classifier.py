@@ -56,6 +56,11 @@ class Classifier(Answerer):
         return self.config.test.names != "none" and self.learner.has_text(self.needs)
 
     @property
+    def takes_names_alone(self) -> bool:
+        """Whether it can have a class with no example beside those that have some."""
+        return self.uses_names and self.needs.text == "shared"
+
+    @property
     def support_digests(self) -> np.ndarray:
         return self.examples.digests.numpy().view(np.uint64) if self.examples else super().support_digests
 

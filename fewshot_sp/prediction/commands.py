@@ -95,9 +95,8 @@ def predict(
     if suggest:
         result["suggestions"] = [rows[index] for index in suggestions(model, answers, suggest)]
     if files[0]:
-        write_text(
-            Path(files[0]), "\ufeff" + as_csv(_csv_rows(rows)) + "\n"
-        )  # Excel needs the mark to see UTF-8.
+        # Excel needs the mark to see UTF-8.
+        write_text(Path(files[0]), "\ufeff" + as_csv(_csv_rows(rows)) + "\n")
     for index, place in (sort_photos(answers, folder, link) if folder else {}).items():
         rows[index]["sorted_to"] = os.fspath(place)
     if files[2]:
@@ -175,7 +174,7 @@ def _threshold(model: Answerer, reject: bool, keep_known: float | None) -> float
 
 
 def _example_photos(source: Source) -> Photos | None:
-    return Photos.of(examples.pooled()) if (examples := source.examples()) else None
+    return Photos.of(examples.pooled()) if (examples := source.examples) else None
 
 
 def _is_predictions(path: Path) -> bool:

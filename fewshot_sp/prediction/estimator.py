@@ -137,7 +137,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         labels = [known.get(label, label) for label in _labels(y, photos)]  # 1.0 is the class 1.
         given = () if isinstance(self.names, str) or self.names is None else self.names
         names = dict(given) if isinstance(given, Mapping) else dict.fromkeys(_listed(given), "")
-        takes_names_alone = not labels or (classifier.uses_names and classifier.needs.text == "shared")
+        takes_names_alone = not labels or classifier.takes_names_alone
         distinct = list(dict.fromkeys([*labels, *(names if takes_names_alone else ())]))
         if len(set(map(str, distinct))) < len(distinct):
             raise UserError(

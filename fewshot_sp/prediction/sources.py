@@ -1,9 +1,10 @@
 """The ways to name a classifier, and the photos to give it."""
 
+import functools
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,6 @@ class Source:
     names: str | None = None
     settings: Mapping[str, Any] | None = None
     device: str = "auto"
-    _opened: list[Dataset] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         if self.classifier and (self.run or self.backbone or self.head or self.names):
@@ -72,22 +72,21 @@ class Source:
         dataset.check(dict.fromkeys(dataset.splits, 1), advise=False)
         return dataset
 
+    @functools.cached_property
     def examples(self) -> Dataset | None:
-        if self.support and not self._opened:
-            self._opened.append(self.dataset(self.support, self.class_names))
-        return next(iter(self._opened), None)
+        return self.dataset(self.support, self.class_names) if self.support else None
 
     def files(self) -> Iterator[str | Path]:
         """The inputs, which no output may replace. A saved classifier may only be replaced by another."""
         yield from filter(None, [self.class_names, self.run])
-        if examples := self.examples():
+        if examples := self.examples:
             yield from examples.files()
 
     def find(self) -> tuple[Answerer, Result | None]:
         """The classifier, and a report on its support if anything was added to it."""
         if not (self.support or self.class_names or self.classifier):
             raise UserError("Give --support with some examples, --class-names, or a saved --classifier.")
-        examples = self.examples()
+        examples = self.examples
         named = (
             examples.extra_classes if examples else read_classes(self.class_names) if self.class_names else []
         )
@@ -95,7 +94,7 @@ class Source:
         if not (examples or named):
             return classifier, None
         classifier = extensible(classifier)
-        if examples and named and not (classifier.uses_names and classifier.needs.text == "shared"):
+        if examples and named and not classifier.takes_names_alone:
             ids = sorted(entry.id for entry in examples.classes)
             name_classes(ids, Path(str(self.class_names)).expanduser().resolve())  # Refuses a misspelt row.
             log.warning("This classifier needs examples, so it leaves out the classes %s.", some(named))

@@ -46,9 +46,8 @@ class Weights:
         if self.stage is None:
             return False
         record, pretrain = self.stage.record(), Run(self.stage.path.parent).pretrain
-        origin = (
-            pretrain if pretrain.started and not record.init else self.stage
-        )  # Format 1 did not record it.
+        # Format 1 did not record it.
+        origin = pretrain if pretrain.started and not record.init else self.stage
         return record.init_stopped_early or not (self.stage.finished and origin.finished)
 
     @property

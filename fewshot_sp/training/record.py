@@ -39,9 +39,8 @@ def stage_record(learner: Learner, start: Start, dataset: Dataset, validate: boo
 
 def stage_settings(name: str, config: Config) -> Flat:
     settings = {key: value for key, value in to_flat(config).items() if key.startswith(_DEPENDS_ON[name])}
-    return settings | (
-        {} if config.metatrain.tune == "tail" else {"metatrain.tail_lr": None}
-    )  # It is unused.
+    unused = {} if config.metatrain.tune == "tail" else {"metatrain.tail_lr": None}
+    return settings | unused
 
 
 def require_same(stage: Stage, config: Config, record: StageRecord) -> None:

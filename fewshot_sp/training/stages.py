@@ -130,9 +130,8 @@ def _train_stage(
     resolved, plan = _with_class_split(start.config, dataset), _Plan.of(name, start.config)
     _check_data(dataset, resolved, plan, validate)
     learner = start.learner(resolved, dataset, plan.has_method)
-    learner.named_head(
-        resolved.validation.head
-    )  # A wrong name must not cost the stage that --overwrite discards.
+    # A wrong name must not cost the stage that --overwrite discards.
+    learner.named_head(resolved.validation.head)
     learner.seen |= Seen.of_dataset(dataset, validate)
     record = stage_record(learner, start, dataset, validate)
 

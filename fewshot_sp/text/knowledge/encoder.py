@@ -21,9 +21,7 @@ class Subgraphs(NamedTuple):
 class GraphEncoder(nn.Module):
     def __init__(self, relation_types: int, width: int, token_width: int) -> None:
         super().__init__()
-        self.relations = nn.Parameter(
-            torch.randn(relation_types + 1, width)
-        )  # The last is the null relation.
+        self.relations = nn.Parameter(torch.randn(relation_types + 1, width))  # The last is the null one.
         self.output = nn.Linear(width, token_width, bias=False)
 
     def neighbourhood(self, graphs: Subgraphs, kept: Tensor) -> Tensor:

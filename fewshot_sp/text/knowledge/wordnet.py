@@ -121,9 +121,8 @@ class WordNet(Graph):
         for start, end in itertools.combinations(range(len(words) + 1), 2):
             for sense in self._senses("_".join(words[start:end]), by_name=False):
                 is_a_kind = any(_id(above) in kinds for above in _ancestors(self._synset(sense.entity.id)))
-                covered: float = (
-                    end - start + (is_a_kind and end < len(words))
-                )  # "Maple" covers "maple tree".
+                # "Maple" covers "maple tree".
+                covered: float = end - start + (is_a_kind and end < len(words))
                 covered -= 0.5 * (end < len(words) and not is_a_kind)
                 candidates.append(sense._replace(prior=sense.prior + _ODDS["word"] * covered))
         return candidates
