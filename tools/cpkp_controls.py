@@ -9,6 +9,7 @@ import torch
 
 from fewshot_sp.config.resolution import resolve_config
 from fewshot_sp.evaluation import evaluate
+from fewshot_sp.features import shared_trunks
 from fewshot_sp.heads.scoring import interval
 from fewshot_sp.training import metatrain
 
@@ -21,6 +22,7 @@ CONDITIONS: dict[str, dict[str, Any]] = {
 }
 
 
+@shared_trunks()
 def study(init: Path, out: Path, config: str, seeds: int, split: str, head: str, rows: list[str]) -> None:
     shared = {"text.model": resolve_config(config).knowledge.text_model}
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from episodes.errors import UserError
 from fewshot_sp.config.files import parse_setting
+from fewshot_sp.features import shared_trunks
 
 from studies import knowledge, prompts, verdict
 from studies.report import Report
@@ -38,6 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+@shared_trunks()
 def study(options: argparse.Namespace) -> Report:
     settings = dict(map(parse_setting, options.set)) | ({"data.path": options.data} if options.data else {})
     if options.name in prompts.STUDIES:
