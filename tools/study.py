@@ -35,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--shots", type=int, nargs="+", help="in place of the study's own")
     add("--graphs", nargs="+", default=[], metavar="NAME|PATH", help="for `graphs`")
     add("--sets", nargs="+", default=[], metavar="PATH", help="for `verdict`, several in place of --data")
-    add("--rows", nargs="+", metavar="NAME", help=f"for `verdict`, some of {', '.join(verdict.ROWS)}")
+    add("--rows", nargs="+", metavar="NAME", help=f"only these; `verdict` has {', '.join(verdict.ROWS)}")
     return parser
 
 

@@ -51,6 +51,9 @@ def test_a_prompt_study_writes_its_table_and_resumes(name, cifar, pretrained, cl
     if name == "components":
         monkeypatch.delattr(Trainer, "step")
         assert run(*arguments).table == report.table
+        assert [row[:2] for row in run(*arguments, "--rows", rows[2][0]).table[1:]] == [rows[2][:2]]
+        with pytest.raises(UserError, match="There is no row"):
+            run(*arguments, "--rows", "Neither")
 
 
 @pytest.mark.parametrize("name", COLUMNS)

@@ -20,7 +20,7 @@ from fewshot_sp.training import metatrain, pretrain
 from fewshot_sp.training.record import stage_settings
 
 from studies.published import published_accuracy
-from studies.report import Report
+from studies.report import Report, chosen_rows
 
 
 class Row(NamedTuple):
@@ -40,9 +40,15 @@ class Experiments:
                 f"{options.init} was not pre-trained to the end with this config's data and settings."
             )
 
+    def chosen(self, rows: list[Row]) -> list[Row]:
+        """Those that suit the config, or else those of them that --rows names."""
+        has_pretraining = not self.config.metatrain.from_scratch
+        suitable = {row.label: row for row in rows if row.stage != "pretrain" or has_pretraining}
+        return [suitable[label] for label in chosen_rows(self.options.rows, suitable) or suitable]
+
     def table(self, rows: list[Row], shot_counts: tuple[int, ...] = (1,)) -> Report:
         """Each shot count has a model of its own, and the published head unless a row names another."""
-        rows = [row for row in rows if row.stage != "pretrain" or not self.config.metatrain.from_scratch]
+        rows = self.chosen(rows)
         table: list[list[object]] = [["", *(row.label for row in rows)]]
         for shots in self.options.shots or shot_counts:
             results = [self._test(row, shots) for row in rows]

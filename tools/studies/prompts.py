@@ -48,7 +48,7 @@ def layer(experiments: Experiments) -> Report:
     usual = experiments.config.prompt.layer or backbone.default_entry
     rows = [Row(entry, {} if entry == usual else {"prompt.layer": entry}) for entry in backbone.entries]
     report, curves = experiments.table(rows), {}
-    for row in rows:
+    for row in experiments.chosen(rows):
         stage = experiments.trained(row, (experiments.options.shots or [1])[0])
         assert stage
         scored = [epoch for epoch in Stage(stage).history() if "val_accuracy" in epoch]

@@ -1,13 +1,14 @@
 """A study's table and figure."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from episodes.errors import UserError, some
 from episodes.files import write_text
 from fewshot_sp.figures.style import COLOURS, MARKERS, PAGE_WIDTH, page_figure, save_figure, styled
 from fewshot_sp.runs.tables import Table, as_markdown
@@ -53,3 +54,10 @@ def line_figure(curves: Mapping[str, Curve], xlabel: str, ylabel: str, logarithm
         axes.locator_params(axis="x", integer=True)
     figure.legend(loc="outside right center")
     return figure
+
+
+def chosen_rows(wanted: Sequence[str] | None, known: Collection[str]) -> Sequence[str]:
+    """What --rows names, once it is checked."""
+    if unknown := [label for label in wanted or () if label not in known]:
+        raise UserError(f"There is no row {some(unknown)}. Choose from: {'; '.join(known)}.")
+    return wanted or ()

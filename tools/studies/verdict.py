@@ -3,10 +3,9 @@
 import statistics
 from collections.abc import Sequence
 
-from episodes.errors import UserError, some
 from fewshot_sp.config.files import Flat
 
-from studies.report import Report
+from studies.report import Report, chosen_rows
 from studies.tunings import SHOTS, Tunings
 
 _BLEND: Flat = {"tune.method": "cpkp", "knowledge.blend": 0.3}
@@ -28,10 +27,9 @@ ROWS: dict[str, Flat] = {
 def verdict(tunings: Tunings) -> Report:
     """CPKP's forms, controls and rivals on each of --sets, paired with CoOp"""
     options = tunings.options
-    if unknown := set(options.rows or ()) - ROWS.keys():
-        raise UserError(f"There is no row {some(sorted(unknown))}. Choose from {', '.join(ROWS)}.")
     sets = [Tunings(options, tunings.settings | {"data.path": path}) for path in options.sets] or [tunings]
-    names = options.rows or [name for name in ROWS if name != "linear-probe" or not tunings.has_new_classes]
+    usual = [name for name in ROWS if name != "linear-probe" or not tunings.has_new_classes]
+    names = chosen_rows(options.rows, ROWS) or usual
     table: list[list[object]] = [
         ["Shots", "Method", *(one.dataset.title for one in sets), "Mean", "Against coop"]
     ]
