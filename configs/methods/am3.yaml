@@ -2,6 +2,6 @@
 metatrain:
   metric: euclidean
   temperature: 32
-  lr: 3.0e-3
+  lr: 1.0e-3
 validation:
   align: false

@@ -1,7 +1,8 @@
 """AM3 (Xing et al. 2019): a prototype mixes a class's mean with its name, in a share that the name sets."""
 
-from pydantic import PositiveInt
-from torch import nn
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
 
 from episodes.settings import Fraction, Settings
 from fewshot_sp.heads import Classify, Needs, Support
@@ -16,6 +17,7 @@ class Am3(Method):
     class Options(Settings):
         hidden: PositiveInt = 300
         dropout: Fraction = 0.7
+        name_loss: NonNegativeFloat = 1  # The weight of a loss on the names' places alone.
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -32,6 +34,12 @@ class Am3(Method):
             share = (1 - self.gate(named).sigmoid()) * support.text.any(dim=2, keepdim=True)
             prototypes = prototypes.lerp(named, share)
         return lambda query: METRICS[settings.metric](prototypes, query) / settings.temperature
+
+    def loss(self, support: Support, query: Tensor, answers: Tensor) -> Tensor:
+        """Beside pre-trained features the gate soon shuts, and without this the names then never learn."""
+        loss, settings = super().loss(support, query, answers), self.setup.settings
+        logits = METRICS[settings.metric](self.place(support.text), query) / settings.temperature
+        return loss + self.options.name_loss * F.cross_entropy(logits.mT, answers)
 
     def _mlp(self, inputs: int, outputs: int) -> nn.Module:
         hidden, dropout = self.options.hidden, self.options.dropout

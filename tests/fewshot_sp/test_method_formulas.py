@@ -177,6 +177,16 @@ def test_am3_mixes_by_its_gate_and_leaves_a_nameless_class_alone():
     same_beliefs(logits(method, examples, query, text), cosines(query, prototypes) / TEMPERATURE)
 
 
+def test_am3s_names_still_learn_behind_a_shut_gate():
+    def slope(**options):
+        method = build("am3", 6, **options)
+        method.gate[-1].bias.data += 100
+        loss(method, *episode(WIDTH), torch.randn(3, 6)).backward()
+        return method.place[0].weight.grad.abs().max()
+
+    assert slope(name_loss=0) < 1e-9 < 1e-3 < slope()
+
+
 def test_semfew():
     method, (examples, query) = build("semfew", 6, hidden=8, fusion=0.25), episode(WIDTH)
     text, images, labels = torch.randn(3, 6), torch.cat([examples, query]), torch.cat([LABELS, ANSWERS])
