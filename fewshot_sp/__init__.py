@@ -1,6 +1,6 @@
 """Few-shot image recognition with semantic prompts."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def __getattr__(name: str) -> object:
