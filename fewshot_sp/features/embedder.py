@@ -80,7 +80,7 @@ class Embedder:
 
         if outputs is None or self.readout in ("images", "layers") or not isinstance(images, ImageSet):
             return computed
-        weights = state_digest(network.backbone.layers[: network.cut].state_dict())
+        weights = state_digest(network.trunk_state())
         form = network.model.model_dump(), network.cut, self.readout, str(self.runtime), self.view_key(view)
         key = digest(weights, form)
         return lambda batch: outputs.get(

@@ -41,10 +41,8 @@ class Maml(Anil):
         norm, runtime = FixedNorm(body), Runtime(inputs.device, support.space.precision)
 
         def embed(run: Callable[..., Tensor], *arguments: object) -> Tensor:
-            with (
-                runtime.autocast(),
-                sdpa_kernel(SDPBackend.MATH),
-            ):  # Fused attention has no second derivative.
+            # Fused attention has no second derivative.
+            with runtime.autocast(), sdpa_kernel(SDPBackend.MATH):
                 return run(*arguments).to(inputs.dtype)
 
         def logits(adapted: Adapted, images: Tensor) -> Tensor:

@@ -72,6 +72,12 @@ class Network(nn.Module):
     def tail_layers(self) -> nn.Sequential:
         return self.backbone.layers[self.cut :]
 
+    def trunk_state(self) -> dict[str, Tensor]:
+        """All the backbone's weights but the tail's, since a layer may use some that it does not hold."""
+        tail = set(self.tail_layers.state_dict(keep_vars=True).values())
+        state = self.backbone.state_dict(keep_vars=True)
+        return {name: value for name, value in state.items() if value not in tail}
+
     def widths(self, readout: Readout) -> tuple[int, ...]:
         """Of the kinds of feature that lie end to end in that readout."""
         return self.width, *(width for _, width in self.backbone.middle_layers if readout == "layers")

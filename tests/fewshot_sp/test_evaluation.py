@@ -101,6 +101,10 @@ def test_runs_share_a_trunks_output_only_where_it_is_the_same(learner, cifar_fs)
         assert len(passes) == 2 * len(expected)
         next(network.backbone.layers[0].parameters()).mul_(2)
         assert not torch.equal(features(), other_tail)
+        # As a pretrained transformer's position embedding, which a layer reads and does not hold.
+        network.backbone.register_buffer("outside", torch.ones(1))
+        features()
+        assert len(passes) == 2 * len(expected) + 2
 
 
 @pytest.mark.parametrize(
