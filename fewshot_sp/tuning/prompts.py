@@ -51,9 +51,14 @@ class Prompts:
 
         text, pruning = classifier.eval().text, classifier.text.pruning
 
+        @functools.cache  # The controls often keep the same types, and each pass encodes every class.
+        def vectors(kept: tuple[bool, ...], start: int, stop: int) -> Tensor:
+            with torch.no_grad(), text.keeping(pruning.kept.new_tensor(kept)):
+                return text.encode(self.classes[start:stop])
+
         def logits(kept: Tensor, indices: Tensor, group: slice) -> Tensor:
-            with text.keeping(kept):
-                return classifier(self.features(indices), self.classes[group])
+            encoded = vectors(tuple(kept.tolist()), group.start, group.stop)
+            return classifier.logits(self.features(indices), encoded)
 
         pruned = functools.partial(logits, pruning.kept)
         if self.tune.method == "coop":
