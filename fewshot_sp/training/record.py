@@ -38,9 +38,9 @@ def stage_record(learner: Learner, start: Start, dataset: Dataset, validate: boo
 
 
 def stage_settings(name: str, config: Config) -> Flat:
-    settings = {key: value for key, value in to_flat(config).items() if key.startswith(_DEPENDS_ON[name])}
     unused = {} if config.metatrain.tune == "tail" else {"metatrain.tail_lr": None}
-    return settings | unused
+    settings = to_flat(config) | unused
+    return {key: value for key, value in settings.items() if key.startswith(_DEPENDS_ON[name])}
 
 
 def require_same(stage: Stage, config: Config, record: StageRecord) -> None:

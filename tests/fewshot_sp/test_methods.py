@@ -89,6 +89,11 @@ def test_the_shared_tail_has_its_own_rate_until_the_backbones_is_changed(metatra
     assert weights("tail", tail_lr=0.01) == weights("backbone", backbone_lr=0.01) != weights("recipe")
 
 
+def test_a_pretraining_is_repeated_whatever_meta_training_will_tune(pretrain_cifar, tmp_path):
+    first = pretrain_cifar(tmp_path, {"metatrain.tune": "tail"}, max_steps=1, validate=False)
+    assert pretrain_cifar(tmp_path, {"metatrain.tune": "prompt"}, max_steps=1, validate=False) == first
+
+
 def test_a_recipe_follows_from_the_method_and_the_dataset():
     def recipe(method, dataset, **options):
         return resolve_config(None, {"metatrain": {"method": method, **options}, "data.dataset": dataset})
